@@ -1,1 +1,38 @@
-"""Learn from noisy labels."""
+"""Learn an accurate classifier from partly wrong labels, and find the wrong ones.
+
+Names are imported at their first use, so that `import noisyrep` is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .app.pipeline import embed, fit
+    from .app.run import Run, load
+    from .base.errors import InputError
+    from .probes.classifier import RobustClassifier
+    from .probes.wrong_labels import find_wrong_labels
+
+__all__ = ["InputError", "RobustClassifier", "Run", "embed", "find_wrong_labels", "fit", "load"]
+
+_MODULES = {
+    "InputError": "base.errors",
+    "RobustClassifier": "probes.classifier",
+    "Run": "app.run",
+    "embed": "app.pipeline",
+    "find_wrong_labels": "probes.wrong_labels",
+    "fit": "app.pipeline",
+    "load": "app.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("noisyrep")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'noisyrep' has no attribute {name!r}")
+    return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -8,6 +8,9 @@ __all__ = []
 # %% ../../nbs/0_base/02_progress.ipynb #97fde372
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from tqdm import tqdm
@@ -22,3 +25,24 @@ def progress(total: int, doing: str, unit: str) -> Any:
     return tqdm(
         total=total, desc=doing, unit=f" {unit}", delay=1, mininterval=0.5 if watched else 30, smoothing=0.05
     )
+
+# %% ../../nbs/0_base/02_progress.ipynb #87fc908d
+_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+
+def warn(message: str) -> None:
+    "Tell the user about something doubtful that does not stop the work."
+    log.warning(message)
+    if (messages := _collected.get()) is not None:
+        messages.append(message)
+
+
+@contextmanager
+def collect_warnings() -> Iterator[list[str]]:
+    "Yield a list that receives every warning of the block."
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)

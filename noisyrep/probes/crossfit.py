@@ -6,13 +6,13 @@
 __all__ = []
 
 # %% ../../nbs/7_probes/04_crossfit.ipynb #2bf971ee
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
+from .lift import Map
 from .numerics import minimise, softmax
 from .transition import Labels
 
@@ -41,11 +41,11 @@ class CrossFit:
     z: np.ndarray  # (n, d + 1) lifted features, in the order of the folds
     variances: np.ndarray  # (d,)
     folds: list[slice]
-    map: Callable[..., Iterable[Any]] = map  # a thread pool's, to use several cores
+    each: Map = map
 
     def held_out(self, weights: np.ndarray) -> np.ndarray:
         "(k, n) scores of each row, from the model that never saw its label."
-        parts = self.map(lambda w, rows: self.z[rows] @ w.T, weights, self.folds)
+        parts = self.each(lambda w, rows: self.z[rows] @ w.T, weights, self.folds)
         return np.ascontiguousarray(np.vstack(list(parts)).T)
 
     def _sweep(self, weights: np.ndarray, terms: _Terms) -> tuple[float, np.ndarray]:
@@ -69,7 +69,7 @@ class CrossFit:
             (f, first) for f, rows in enumerate(self.folds) for first in range(rows.start, rows.stop, _JOB)
         ]
         total, summed = 0.0, np.zeros_like(weights)
-        for (fold, _), (value, moments) in zip(jobs, self.map(work, jobs), strict=True):
+        for (fold, _), (value, moments) in zip(jobs, self.each(work, jobs), strict=True):
             total += value
             summed[others[fold]] += moments
         return total, summed

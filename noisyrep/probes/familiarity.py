@@ -9,6 +9,7 @@ __all__ = []
 from dataclasses import dataclass
 
 import numpy as np
+
 from .lift import Lift, squared_distances
 
 # %% ../../nbs/7_probes/10_familiarity.ipynb #460e9473

@@ -10,10 +10,10 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from .transition import Labels
 from sklearn.ensemble import RandomForestClassifier
 
 from ..base.device import cores
+from .transition import Labels
 
 # %% ../../nbs/7_probes/05_forest.ipynb #7a2ada8f
 _MAX_DEPTH = 40

@@ -11,6 +11,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ..base.device import cores
 from .calibration import Verdict, fit_scale, judge
 from .crossfit import CrossFit, deal_folds
 from .forest import Forest, grow_forest
@@ -25,9 +28,6 @@ from noisyrep.probes.routes import (
     take_labels,
 )
 from .transition import Labels, Noise
-from threadpoolctl import threadpool_limits
-
-from ..base.device import cores
 
 # %% ../../nbs/7_probes/07_robust_head.ipynb #6f95e44c
 _TABLE_WIDTH = 100  # up to this many columns, features may be a table's, and get the dearer trials
@@ -71,22 +71,25 @@ def _choose_lift(sample: np.ndarray, labels: Labels, rng: np.random.Generator) -
     )
 
 # %% ../../nbs/7_probes/07_robust_head.ipynb #0eeee69f
+def _has_categories(sample: np.ndarray) -> bool:
+    counts = (np.unique(column, return_counts=True)[1] for column in sample.T)
+    return any(len(count) <= 5 and count.max() < 0.95 * len(sample) for count in counts)
+
+
 def _choose_route(
-    cross: CrossFit, labels: Labels, shrinkage: float, narrow: bool
+    cross: CrossFit, labels: Labels, shrinkage: float, categories: bool
 ) -> tuple[Candidate, float, bool]:  # the model; the trust in clusters; whether noise differs by class
     clusters, separation, evident = find_clusters(cross, labels, shrinkage)
     trust = separation * ramp(clusters.verdict.label_rate, 0.01, 0.04)
     followed = follow_clusters(cross, labels, clusters, shrinkage, trust) if trust else None
-    if followed and not (narrow and evident.rate < 0.05):
+    if followed and not categories:
         return followed, trust, True
     plain, penalty = take_labels(cross, labels, evident)
-    if followed and (
-        plain.verdict.noise.rate > 0.02 or clearly_better(followed.verdict.fit, plain.verdict.fit, 0)
-    ):
-        return followed, trust, True
-    if separation:
+    if separation and not trust:  # clear clusters, and the labels agree with them
         return plain, 0.0, False
     corrected, by_class = correct_labels(cross, labels, plain, penalty)
+    if followed and clearly_better(followed.verdict.fit, corrected.verdict.fit):
+        return followed, trust, True
     return corrected, 0.0, by_class
 
 # %% ../../nbs/7_probes/07_robust_head.ipynb #c5c10c3c
@@ -121,23 +124,25 @@ class Head:
         return softmax(scores + self.forest_weight * self.forest(x) if self.forest else scores).T
 
 
+# Our own threads share out whole blocks of rows. BLAS's threads cannot share the softmax, and on a busy
+# machine their waiting makes small problems ten times slower.
+@threadpool_limits.wrap(limits=1)
 def fit_head(
     x: np.ndarray,  # (n, d) finite features
     labels: Labels,  # every row has a given or a trusted label
     rng: np.random.Generator,
-    opinion: np.ndarray
-    | None = None,  # (k, n) held-out scores of another model; they reach the posterior alone
+    opinion: np.ndarray | None = None,  # (k, n) another model's held-out scores, for the posterior
 ) -> tuple[Head, np.ndarray, dict[str, Any]]:  # the head; the (k, n) posterior; what was chosen
     "Fit the robust head."
     sample, narrow = rng.permutation(len(x))[:20_000], x.shape[1] <= _TABLE_WIDTH
     choice = _choose_lift(x[sample[:4000]], labels[sample[:4000]], rng)
     lift, variances = fit_lift(x[sample], choice.standardise, choice.gamma)
     order, folds = deal_folds(labels, rng)
-    z, labels = lift(x, order), labels[order]
-    # Our own threads share out whole blocks of rows, softmax included, which BLAS's threads could not.
-    with ThreadPoolExecutor(cores()) as pool, threadpool_limits(1):
-        cross = CrossFit(z, variances, folds, pool.map if z.size > 500_000 else map)
-        best, trust, by_class = _choose_route(cross, labels, choice.shrinkage, narrow)
+    labels, categories = labels[order], _has_categories(x[sample[:1000]])
+    with ThreadPoolExecutor(cores()) as pool:
+        each = pool.map if len(x) * len(variances) > 500_000 else map
+        cross = CrossFit(lift(x, order, each), variances, folds, each)
+        best, trust, by_class = _choose_route(cross, labels, choice.shrinkage, categories)
 
     verdict, own_weight, forest, forest_weight = best.verdict, 1.0, None, 0.0
     if narrow and opinion is None:

@@ -6,11 +6,16 @@
 __all__ = []
 
 # %% ../../nbs/7_probes/03_lift.ipynb #9f94fa03
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 # %% ../../nbs/7_probes/03_lift.ipynb #f70250de
+Map = Callable[..., Iterable[Any]]  # the built-in `map`, or a thread pool's
+
+
 def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     "Between every row of `a` and every row of `b`."
     return ((a * a).sum(axis=1)[:, None] - 2 * a @ b.T + (b * b).sum(axis=1)).clip(0)
@@ -39,13 +44,15 @@ class Lift:
             out[:, d:-1] = _radial(u, self.landmarks, float(self.gamma[0]))
         return out
 
-    def __call__(self, x: np.ndarray, order: np.ndarray | None = None) -> np.ndarray:
+    def __call__(self, x: np.ndarray, order: np.ndarray | None = None, each: Map = map) -> np.ndarray:
         "Map the rows `order` of `x`, a block at a time."
         order = np.arange(len(x)) if order is None else order
         out = np.empty((len(order), self.projection.shape[1]), self.projection.dtype)
-        for start in range(0, len(order), 2048):
-            block = slice(start, start + 2048)
+
+        def fill(block: slice) -> None:
             np.matmul(self.raw(x[order[block]]), self.projection, out=out[block])
+
+        list(each(fill, [slice(start, start + 2048) for start in range(0, len(order), 2048)]))
         return out
 
 # %% ../../nbs/7_probes/03_lift.ipynb #c03c06ba

@@ -9,11 +9,12 @@ __all__ = []
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
+
 from .calibration import Verdict, judge
 from .crossfit import CrossFit
 from .numerics import clearly_better, match_prior
 from .transition import Labels, Noise
-from scipy.optimize import linear_sum_assignment
 
 # %% ../../nbs/7_probes/06_routes.ipynb #8c705c94
 @dataclass(frozen=True)
@@ -105,7 +106,13 @@ def follow_clusters(
             now = Candidate(weights, after)
         if not gained and factor <= 1:
             break
-    return now
+    if (share := freedom / (freedom + len(cross.z))) < 0.1:
+        return now
+    weights = (1 - share) * now.at_scale(now.verdict.scale) + share * clusters.at_scale(
+        clusters.verdict.scale
+    )
+    weights = weights.astype(np.float32)
+    return Candidate(weights, judge(cross.held_out(weights), labels, now.verdict.noise, 0.5, trust=trust))
 
 # %% ../../nbs/7_probes/06_routes.ipynb #6a51a3e9
 def take_labels(cross: CrossFit, labels: Labels, noise: Noise) -> tuple[Candidate, float]:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from .numerics import softmax
 from scipy import sparse
+
+from .numerics import softmax
 
 # %% ../../nbs/7_probes/01_transition.ipynb #bb94fb06
 @dataclass(frozen=True)

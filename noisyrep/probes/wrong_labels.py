@@ -8,12 +8,12 @@ __all__ = ['find_wrong_labels']
 # %% ../../nbs/7_probes/09_wrong_labels.ipynb #44dd6dbe
 import numpy as np
 import pandas as pd
-from .classifier import RobustClassifier, as_column, encode_labels
-from .forest import log_shares
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from ..base.errors import InputError, some
+from .classifier import RobustClassifier, as_column, encode_labels
+from .forest import log_shares
 
 # %% ../../nbs/7_probes/09_wrong_labels.ipynb #ccff7ee1
 def ranked_labels(fitted: RobustClassifier, given: np.ndarray, ids: ArrayLike) -> pd.DataFrame:
