@@ -16,7 +16,7 @@ from ..base.device import pick_device
 from ..base.errors import InputError, some
 from ..base.progress import warn
 from ..data.columns import Column, encode_table, plan_columns
-from ..data.examples import Examples
+from ..data.examples import Examples, Location
 from ..models.encoder import Encoder, choose_encoder, embed_pictures
 from ..models.names import DEFAULT_ENCODER
 
@@ -40,12 +40,12 @@ class Inputs:
 
     @classmethod
     def suited_to(
-        cls, examples: Examples, encoder: str | None, image_size: int | None, device: str | None
+        cls, examples: Examples, encoder: Location | None, image_size: int | None, device: str | None
     ) -> "Inputs":
         "Choose the encoder's settings, or plan the columns."
         device = pick_device(device) if device or isinstance(examples.content, list) else "cpu"
         if isinstance(examples.content, list):
-            return cls(choose_encoder(encoder or DEFAULT_ENCODER, examples.content, image_size, device))
+            return cls(choose_encoder(str(encoder or DEFAULT_ENCODER), examples.content, image_size, device))
         if encoder or image_size:
             warn("The data holds no images, so --encoder and --image-size have no effect.")
         if isinstance(examples.content, pd.DataFrame):

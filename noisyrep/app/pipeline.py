@@ -173,7 +173,7 @@ def fit_examples(
         "settings": settings
         | {
             "encoder": inputs.encoder and asdict(inputs.encoder),
-            "columns": inputs.columns and [{"name": c.name, "kind": c.kind} for c in inputs.columns],
+            "columns": [{"name": column.name, "kind": column.kind} for column in inputs.columns or []],
         },
         "versions": {"python": platform.python_version()}
         | {name: version(name) for name in ("noisyrep", "numpy", "scikit-learn", "onnxruntime", "torch")},
@@ -235,7 +235,7 @@ def fit(
         held = None if test is None else _read_test(test, labels, train, (id_column, names[0]))
         _join_spellings(train.labels, verified[0], *([held.labels] if held else []))
         _check_classes(np.concatenate([train.labels, verified[0]]), names[0])
-        inputs = Inputs.suited_to(train, encoder and os.fspath(encoder), image_size, device)
+        inputs = Inputs.suited_to(train, encoder, image_size, device)
         if held:
             inputs.check(held)
         settings = {
@@ -269,7 +269,7 @@ def embed(
         check_writable(target, folder=False)
         spare_inputs([target], [data])
     examples = read_examples(data)
-    inputs = Inputs.suited_to(examples, encoder and os.fspath(encoder), image_size, device)
+    inputs = Inputs.suited_to(examples, encoder, image_size, device)
     features = inputs.features(examples, device)
     ids = [examples.ids[row] for row in features.rows]
     if target:

@@ -115,7 +115,7 @@ def read_trusted(
 # %% ../../nbs/3_data/03_labels.ipynb #f30ff873
 def case_variants(labels: np.ndarray) -> dict[str, str]:
     "The rare spellings among `labels`, each with the common one that it stands for."
-    counts, groups, joined = Counter(labels[pd.notna(labels)]), defaultdict(list), {}
+    counts, groups, joined = Counter(labels[pd.notna(labels)]), defaultdict(list), dict[str, str]()
     for name, _ in counts.most_common():
         groups[name.casefold()].append(name)
     for common, *others in groups.values():

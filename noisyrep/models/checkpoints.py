@@ -96,18 +96,16 @@ def _hub_name(name: str) -> str:
 
 
 def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
 
-    with suppress(Exception):
-        if _is_complete(folder := Path(snapshot_download(name, revision=revision, local_files_only=True))):
-            return folder
+    with suppress(ValueError):
+        config = try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(config, str) and _is_complete(Path(config).parent):
+            return Path(config).parent
     log.info(f"Downloading {name}")
     try:
-        for files in (
-            "*config.json",
-            "model*.safetensors*",
-            "pytorch_model*.bin*",
-        ):  # weights last: they mark the end
+        # Weights come last, as their presence marks a download as complete.
+        for files in ("*config.json", "model*.safetensors*", "pytorch_model*.bin*"):
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=files))
             if _is_complete(folder):
                 return folder

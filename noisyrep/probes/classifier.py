@@ -56,9 +56,8 @@ def encode_labels(y: ArrayLike, trusted: ArrayLike | None) -> tuple[np.ndarray, 
         raise InputError(f"The labels hold {found}. At least two are needed to tell right from wrong.")
     index = pd.Index(names, dtype=object)
     classes = np.array(names, dtype=object if given.dtype == object and isinstance(names[0], str) else None)
-    return classes, Labels(
-        *(index.get_indexer(column.astype(object)) for column in (given, checked)), len(names)
-    )
+    given, checked = (index.get_indexer(column.astype(object)) for column in (given, checked))
+    return classes, Labels(given, checked, len(names))
 
 # %% ../../nbs/7_probes/08_classifier.ipynb #d635ece4
 FEWEST_EXAMPLES = 5
