@@ -13,6 +13,11 @@ setup(
     install_requires=settings["requirements"],
     extras_require={"dev": settings["dev_requirements"], "bench": settings["bench_requirements"]},
     entry_points={"console_scripts": settings["console_scripts"], "nbdev": ["noisyrep=noisyrep._modidx:d"]},
-    packages=find_packages(include=["noisyrep*"]),
-    package_data={"noisyrep": ["py.typed"], "noisyrep.app": ["assets/*"]},
+    packages=[*find_packages(include=["noisyrep*"]), "noisyrep.experiments"],
+    package_dir={"noisyrep.experiments": "nbs/experiments"},
+    package_data={
+        "noisyrep": ["py.typed"],
+        "noisyrep.app": ["assets/*"],
+        "noisyrep.experiments": ["*.ipynb"],
+    },
 )
