@@ -299,6 +299,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'noisyrep.theory.tools': { 'noisyrep.theory.tools.as_classes': ('1_theory/tools.html#as_classes', 'noisyrep/theory/tools.py'),
                                        'noisyrep.theory.tools.as_count': ('1_theory/tools.html#as_count', 'noisyrep/theory/tools.py'),
                                        'noisyrep.theory.tools.as_labels': ('1_theory/tools.html#as_labels', 'noisyrep/theory/tools.py'),
+                                       'noisyrep.theory.tools.as_list': ('1_theory/tools.html#as_list', 'noisyrep/theory/tools.py'),
                                        'noisyrep.theory.tools.as_numbers': ('1_theory/tools.html#as_numbers', 'noisyrep/theory/tools.py'),
                                        'noisyrep.theory.tools.as_probabilities': ( '1_theory/tools.html#as_probabilities',
                                                                                    'noisyrep/theory/tools.py'),

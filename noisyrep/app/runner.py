@@ -8,12 +8,14 @@ __all__ = ['experiment_names', 'run_experiment']
 # %% ../../nbs/8_app/16_runner.ipynb #0560fe76
 import ast
 import json
+import logging
 import os
 import sys
 import uuid
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from .plan import check_names, read_as, read_shard
@@ -65,8 +67,6 @@ def _defaults(notebook: Path) -> dict[str, Any]:
 
 # %% ../../nbs/8_app/16_runner.ipynb #88c404d0
 def _execute(notebook: Path, saved: Path | None, parameters: dict[str, Any]) -> None:
-    from tempfile import TemporaryDirectory
-
     import papermill
     from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
@@ -74,7 +74,9 @@ def _execute(notebook: Path, saved: Path | None, parameters: dict[str, Any]) -> 
     class ThisPython(KernelSpecManager):
         def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
             command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-            return KernelSpec(argv=[*command, "--HistoryManager.enabled=False"], language="python")
+            # Keep out of the user's IPython history, and do not report the interrupt that ends every kernel.
+            quiet = ["--HistoryManager.enabled=False", "--IPKernelApp.log_level=CRITICAL"]
+            return KernelSpec(argv=[*command, *quiet], language="python")
 
     def literal(path: Path) -> str:  # papermill fills in {fields} in paths
         return str(path).replace("{", "{{").replace("}", "}}")
@@ -86,6 +88,9 @@ def _execute(notebook: Path, saved: Path | None, parameters: dict[str, Any]) -> 
             def __init__(self, **options: Any) -> None:
                 super().__init__(kernel_spec_manager=ThisPython(), **sockets, **options)
 
+        warnings = logging.getLogger("papermill")  # of parameters that it could not read, and we have checked
+        level = warnings.level
+        warnings.setLevel(logging.ERROR)
         try:
             papermill.execute_notebook(
                 literal(notebook),
@@ -104,6 +109,8 @@ def _execute(notebook: Path, saved: Path | None, parameters: dict[str, Any]) -> 
             raise RuntimeError(
                 f"A cell of {notebook.name} failed with {error.ename}: {error.evalue}"
             ) from None
+        finally:
+            warnings.setLevel(level)
 
 # %% ../../nbs/8_app/16_runner.ipynb #d9bad4fb
 def run_experiment(

@@ -309,18 +309,18 @@ def _real_regulariser(train: Split, test: Split, rng: Rng) -> Metrics:
     return {"delta": delta, "a": a, "predicted_a": predicted_a, "b": b, "predicted_b": predicted_b}
 
 # %% ../../nbs/8_app/15_theory_experiment.ipynb #f0efbc91
-_SIMULATIONS: dict[str, tuple[Callable[..., Metrics], float]] = {  # with the seconds for a million samples
+_SIMULATIONS: dict[str, tuple[Callable[..., Metrics], float]] = {  # and seconds for 10⁶ samples
     "margin": (_margin, 0.1),
-    "cycle": (_cycle, 0.1),
-    "linear": (_linear, 2),
-    "sample-size": (_sample_size, 0.1),
+    "cycle": (_cycle, 0.05),
+    "linear": (_linear, 1),
+    "sample-size": (_sample_size, 0.05),
     "gaussian": (_gaussian, 0.2),
     "distance": (_distance, 0.2),
-    "regulariser": (_regulariser, 1),
+    "regulariser": (_regulariser, 0.4),
     "split": (_split, 1),
-    "information": (_information, 0.1),
-    "down-sampling": (_down_sampling, 0.5),
-    "clean-set": (_clean_set, 1),
+    "information": (_information, 0.3),
+    "down-sampling": (_down_sampling, 0.4),
+    "clean-set": (_clean_set, 0.7),
     "flipped": (_flipped, 0.3),
     "chain": (_chain, 0.1),
     "architecture": (_architecture, 0.1),

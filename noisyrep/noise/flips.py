@@ -14,7 +14,7 @@ import numpy as np
 
 from ..base.errors import InputError, some
 from .corruption import NoisyLabels, relabel, stream, touch
-from ..theory.tools import Floats, Ints, as_classes, as_count, as_labels, as_rate, encode
+from ..theory.tools import Floats, Ints, as_classes, as_count, as_labels, as_list, as_rate, encode
 
 # %% ../../nbs/2_noise/02_flips.ipynb #caaca83c
 def _targets(flips: Mapping[Any, Any], names: list[Any]) -> Ints:
@@ -44,9 +44,9 @@ def flip_noise(
             f"No label ({some(found)}) is a key of flips ({some(flips)}). "
             "Key the map by the labels as they are, names or numbers."
         )
-    names = list(dict.fromkeys([*found.tolist(), *flips.values()]))
+    names = list(dict.fromkeys([*as_list(found), *flips.values()]))
     touched = touch(codes >= 0, rate, exact, stream(seed, "flip"))
-    targets = _targets({name: flips[name] for name in found.tolist() if name in flips}, names)
+    targets = _targets({name: flips[name] for name in found if name in flips}, names)
     return relabel(true, as_labels(names), codes, touched, targets[codes[touched]])
 
 # %% ../../nbs/2_noise/02_flips.ipynb #bb4b6a45
@@ -57,7 +57,7 @@ def flip_matrix(
 ) -> Floats:  # (K, K) transition matrix
     "The transition matrix of `flip_noise`."
     _check_flips(flips)
-    names, rate = as_classes(classes).tolist(), as_rate(rate, "rate")
+    names, rate = as_list(as_classes(classes)), as_rate(rate, "rate")
     encode(as_labels(flips), names)  # refuses a key that is no class
     return (1 - rate) * np.eye(len(names)) + rate * np.eye(len(names))[_targets(flips, names)]
 
@@ -66,7 +66,7 @@ def cifar10_flips(
     classes: int | Iterable[Any] = 10,  # the ten classes, from airplane to truck
 ) -> dict[Any, Any]:
     "Li et al.'s map for CIFAR-10 and CIFAR-Easy."
-    names = as_classes(classes).tolist()
+    names = as_list(as_classes(classes))
     if len(names) != 10:
         raise InputError(f"CIFAR-10 has 10 classes, got {len(names)}. For other data, try pair_flips.")
     return {name: names[target] for name, target in zip(names, (0, 1, 0, 5, 7, 3, 6, 7, 8, 1), strict=True)}
@@ -88,11 +88,11 @@ def pair_flips(
     classes: int | Iterable[Any],  # the classes in order, or their number
 ) -> dict[Any, Any]:
     "Cheng et al.'s map: each class goes to the next, and the last to the first."
-    return group_flips(dict.fromkeys(as_classes(classes).tolist()))
+    return group_flips(dict.fromkeys(as_list(as_classes(classes))))
 
 # %% ../../nbs/2_noise/02_flips.ipynb #6c2730c5
 def _blocks(classes: int | Iterable[Any], size: int) -> list[list[Any]]:
-    names, size = as_classes(classes).tolist(), as_count(size, "size", least=2)
+    names, size = as_list(as_classes(classes)), as_count(size, "size", least=2)
     if len(names) % size:
         raise InputError(f"{len(names)} classes do not split into blocks of {size}. Choose another size.")
     return [names[start : start + size] for start in range(0, len(names), size)]

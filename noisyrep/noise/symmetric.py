@@ -45,11 +45,12 @@ def matrix_noise(
 ) -> NoisyLabels:
     "Draw every label from a transition matrix."
     if isinstance(transition, pd.DataFrame):
-        classes = list(transition.index) if classes is None else classes
-        order = as_classes(classes).tolist()
-        if not set(order) == set(transition.index) == set(transition.columns):
+        classes = as_classes(transition.index if classes is None else classes)
+        axes = [as_classes(axis) for axis in transition.axes]
+        if any(set(axis) != set(classes) for axis in axes):
             raise InputError("The transition matrix must name the same classes in its index and its columns.")
-        transition, classes = transition.loc[order, order].to_numpy(), order
+        rows, columns = (encode(classes, axis)[0] for axis in axes)
+        transition = transition.to_numpy()[rows][:, columns]
     true, matrix = as_labels(labels), as_transition(transition)
     codes, names = encode(true, classes)
     if len(names) != len(matrix):

@@ -105,10 +105,14 @@ def as_labels(labels: Iterable[Any], name: str = "labels") -> NDArray[Any]:
     if hasattr(labels, "__array__"):
         array = np.asarray(labels)
     else:
+        # Left to itself, NumPy turns [1, "a"] into text, tuples into a matrix and huge integers into floats.
         items = list(labels)
-        kinds = set(map(type, items))  # NumPy would turn [1, "a"] into text, and tuples into a matrix
-        plain = len(kinds) == 1 and issubclass(kinds.pop(), int | float | str | np.generic)
-        array = np.array(items) if plain else np.fromiter(items, dtype=object, count=len(items))
+        plain = (int, float, str, bool)
+        types = set(map(type, items))
+        kinds = {np.dtype(t).kind if t in plain or issubclass(t, np.generic) else "O" for t in types}
+        array = np.array(items if len(kinds) == 1 and kinds != {"O"} else [])
+        if len(array) != len(items) or {array.dtype.kind} != kinds:
+            array = np.fromiter(items, dtype=object, count=len(items))
     if array.ndim != 1:
         raise InputError(f"{name} must have one entry a row, got shape {array.shape}. Pass a single column.")
     return array
@@ -124,6 +128,11 @@ def as_classes(classes: int | Iterable[Any]) -> NDArray[Any]:
     if not len(names) or len(set(names)) < len(names) or pd.isna(names).any():
         raise InputError(f"classes must name each class once, got [{some(names)}].")
     return names
+
+
+def as_list(names: NDArray[Any]) -> list[Any]:
+    "The entries, as Python's own types where those are equal to NumPy's."
+    return names.tolist() if names.dtype.kind in "biuU" else list(names)
 
 
 def encode(labels: NDArray[Any], classes: int | Iterable[Any] | None = None) -> tuple[Ints, NDArray[Any]]:

@@ -1,0 +1,108 @@
+"""Every shipped experiment runs, and the published page says what the committed results say."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from noisyrep.app.results_page import results_page
+from noisyrep.app.runner import experiment_names, run_experiment
+from noisyrep.app.sweep import sweep
+from noisyrep.app.theory_experiment import THEORY
+
+NBS = Path(__file__).parents[1] / "nbs"
+COLUMNS = ["setting", "metric", "value", "std", "n_seeds", "paper_value", "preset", "hardware"]
+each_experiment = pytest.mark.parametrize("name", experiment_names())
+
+
+@each_experiment
+def test_smoke_preset(name, tmp_path):
+    executed = run_experiment(name, tmp_path, "smoke")
+    table = pd.read_csv(tmp_path / "results.csv")
+    assert list(table) == COLUMNS and set(table["preset"]) == {"smoke"}
+    assert np.isfinite(table["value"]).all() and not table.duplicated(["setting", "metric"]).any()
+    assert executed.read_text(encoding="utf-8").count('"image/png"') == len(list(tmp_path.glob("*.png"))) > 0
+
+
+@each_experiment
+def test_paper_preset_builds_and_each_kind_runs_in_miniature(name, tmp_path, capsys):
+    assert run_experiment(name, tmp_path, "paper", dry_run=True) is None
+    *runs, total = capsys.readouterr().out.splitlines()
+    assert re.match(rf"{len(runs)} of {len(runs)} runs to do, in about \d+", total) and not any(
+        tmp_path.iterdir()
+    )
+
+    run_experiment(name, tmp_path, "paper", {"trial": True})
+    table = pd.read_csv(tmp_path / "results.csv")
+    assert set(table["setting"]) <= {line.split("  seed")[0].strip() for line in runs}
+    assert set(table["preset"]) == {"paper (trial)"} and np.isfinite(table["value"]).all()
+
+
+def test_plain_papermill(tmp_path):
+    def papermill(*words):
+        command = [
+            sys.executable,
+            "-m",
+            "papermill",
+            NBS / "experiments" / "theory.ipynb",
+            "out.ipynb",
+            *words,
+        ]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    good = papermill("-p", "only", "cheng/lemma-1", "-p", "seeds", "3")
+    assert good.returncode == 0 and "unknown parameter" not in good.stderr
+    assert pd.read_csv(tmp_path / "theory-results" / "results.csv")["n_seeds"].tolist() == [3]
+    misspelt = papermill("-p", "sedes", "3")
+    assert misspelt.returncode != 0 and "Did you mean seeds?" in misspelt.stderr
+
+
+def assert_closed_forms_hold(table, slack):
+    """Within five standard errors, plus `slack` for the bias of a fit on finite data."""
+    table = table.dropna(subset="paper_value")
+    allowed = 5 * table["std"] / np.sqrt(table["n_seeds"]) + slack
+    off = table[~(abs(table["value"] - table["paper_value"]) <= allowed)]
+    assert len(table) > 60 and off.empty, off.to_string()
+
+
+def test_simulations_agree_with_their_closed_forms(tmp_path):
+    parameters = {"seeds": 6, "samples": 30_000}
+    assert_closed_forms_hold(sweep(THEORY, tmp_path, parameters=parameters, only="cheng/*,li/*").table, 0.005)
+
+
+def test_committed_theory_results_are_complete_and_agree():
+    table = pd.read_csv(NBS / "results" / "theory.csv")
+    assert_closed_forms_hold(table, 0.0005)
+    names = {setting.name for setting in THEORY.settings({**THEORY.presets["cpu"], "data": None})}
+    assert {n for n in names if "digits" not in n} == {n for n in table["setting"] if "features/" not in n}
+
+
+def test_theory_reads_a_data_folder_and_notices_new_data(tmp_path):
+    def error_at(distance):
+        rng = np.random.default_rng(0)
+        for part in ("train", "test"):
+            true = rng.integers(2, size=2000)
+            features = rng.normal(size=(2000, 3)) + np.outer(true, [distance, 0, 0])
+            np.savez(tmp_path / f"blobs-{part}.npz", features=features, labels=np.array(["a", "b"])[true])
+        table = sweep(THEORY, tmp_path / "out", data=tmp_path, only="features/blobs/*", seed=0).table
+        return table.set_index("metric")["value"][
+            ["mean_measured_error", "mean_predicted_error", "error_clean_labels"]
+        ]
+
+    assert error_at(2).tolist() == pytest.approx([0.1587] * 3, abs=0.03)
+    assert error_at(1).tolist() == pytest.approx([0.3085] * 3, abs=0.03)
+
+
+def test_the_results_page_is_in_sync():
+    cells = json.loads((NBS / "guide" / "52_results.ipynb").read_text(encoding="utf-8"))["cells"]
+    [stored] = [
+        "".join(output["data"]["text/markdown"]) for cell in cells for output in cell.get("outputs", ())
+    ]
+    assert stored == results_page(NBS / "results"), "run: nbdev-test nbs/guide/52_results.ipynb --save"
+    shown = {(NBS / "guide" / link).resolve() for link in re.findall(r"\]\(([^)]+\.png)\)", stored)}
+    assert shown == {path.resolve() for path in (NBS / "results").glob("*.png")}
