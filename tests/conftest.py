@@ -60,7 +60,15 @@ def checkout_copy(tmp_path_factory):
         target = tmp_path_factory.mktemp("checkout")
         for name in ("nbs", "noisyrep"):
             shutil.copytree(ROOT / name, target / name, symlinks=True, ignore=products)
-        for name in ("README.md", "LICENSE", "MANIFEST.in", "settings.ini", "setup.py", "pyproject.toml", "_quarto.yml"):
+        for name in (
+            "README.md",
+            "LICENSE",
+            "MANIFEST.in",
+            "settings.ini",
+            "setup.py",
+            "pyproject.toml",
+            "_quarto.yml",
+        ):
             shutil.copy(ROOT / name, target)
         return target
 

@@ -52,7 +52,9 @@ def test_unequal_classes_keep_their_sizes():
 def test_transition_rows_are_true_classes():
     x, truth = datasets.make_blobs(2000, centers=5 * np.eye(2, 6), random_state=0)
     given = np.where((truth == 0) & (np.random.default_rng(0).random(2000) < 0.3), 1, truth)
-    assert RobustClassifier().fit(x, given).transition_ == pytest.approx(np.array([[0.7, 0.3], [0, 1]]), abs=0.03)
+    assert RobustClassifier().fit(x, given).transition_ == pytest.approx(
+        np.array([[0.7, 0.3], [0, 1]]), abs=0.03
+    )
 
 
 def test_trusted_rows_undo_a_flip_of_most_labels():
@@ -98,7 +100,9 @@ def test_the_seed_decides_the_result_and_inputs_stay_untouched(blobs):
 @pytest.mark.parametrize("kind", [list, pd.Series, pd.Categorical, lambda y: pd.Series(y, dtype="string")])
 def test_missing_labels_in_any_container(blobs, kind):
     x, truth, given = blobs
-    fitted = RobustClassifier().fit(x, kind([np.nan, None, *given[2:]]), trusted=kind([None, truth[1]] + [np.nan] * 298))
+    fitted = RobustClassifier().fit(
+        x, kind([np.nan, None, *given[2:]]), trusted=kind([None, truth[1]] + [np.nan] * 298)
+    )
     assert fitted.classes_.tolist() == ["007", "NA", "None"]
     assert (fitted.suggested_ == truth).all() and np.isnan(fitted.p_wrong_[:2]).all()
 

@@ -16,7 +16,10 @@ def test_images_from_fit_to_predict(cli, photos, encoder, tmp_path):
     result = cli("fit", photos / "train", "--test", photos / "test", "--encoder", encoder, "--out", "run")
     assert "Test accuracy 100.0%" in result.stdout and "broken.jpg" in result.stderr
 
-    labels, summary = read(tmp_path / "run/labels.csv"), json.loads((tmp_path / "run/summary.json").read_text())
+    labels, summary = (
+        read(tmp_path / "run/labels.csv"),
+        json.loads((tmp_path / "run/summary.json").read_text()),
+    )
     assert list(labels) == ["id", "given_label", "suggested_label", "p_wrong", "p_suggested", "flagged"]
     assert labels.flagged.tolist() == ["true"] * 18 + ["false"] * 72
     assert (labels.suggested_label == labels.id.str.extract(r"/(\w+)-")[0]).all()
@@ -30,7 +33,9 @@ def test_images_from_fit_to_predict(cli, photos, encoder, tmp_path):
     new = read(tmp_path / "new.csv")
     assert list(new)[:6] == ["id", "label", "confidence", "unfamiliar", "given_label", "p_wrong"]
     assert (new.label == new.given_label).all()
-    assert new[["prob_blue", "prob_green", "prob_red"]].astype(float).sum(axis=1).tolist() == pytest.approx([1] * 30, abs=1e-4)
+    assert new[["prob_blue", "prob_green", "prob_red"]].astype(float).sum(axis=1).tolist() == pytest.approx(
+        [1] * 30, abs=1e-4
+    )
 
 
 def test_a_model_fitted_on_embedded_features_takes_images(cli, photos, encoder, tmp_path):
@@ -76,7 +81,7 @@ def test_bad_input_ends_with_status_2(cli, tmp_path, command, message):
     ("code", "absent"),
     [
         ("import noisyrep, noisyrep.app.cli", "numpy pandas sklearn torch"),
-        ("from noisyrep.app.demo import *; run_demo(Path('run'))", "torch fastai transformers onnxruntime"),
+        ("import noisyrep.app.demo as d; d.run_demo(d.Path('run'))", "torch fastai transformers onnxruntime"),
     ],
 )
 def test_heavy_libraries_stay_unloaded(code, absent, tmp_path):

@@ -48,10 +48,14 @@ def test_the_demo_runs_when_installed(source, checkout_copy, tmp_path):
         package = f"git+{copy.as_uri()}"
     site = tmp_path / "site"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, package, cwd=tmp_path)
-    where = run(sys.executable, "-c", "import noisyrep; print(noisyrep.__file__)", cwd=tmp_path, PYTHONPATH=str(site))
+    where = run(
+        sys.executable, "-c", "import noisyrep; print(noisyrep.__file__)", cwd=tmp_path, PYTHONPATH=str(site)
+    )
     assert Path(where.strip()).is_relative_to(site)
     output = run(site / "bin/noisyrep", "demo", cwd=tmp_path, PYTHONPATH=str(site))
-    assert "the truth is" in output and "Likeliest errors" in Path(output.partition("Report: ")[2].strip()).read_text("utf-8")
+    assert "the truth is" in output and "Likeliest errors" in Path(
+        output.partition("Report: ")[2].strip()
+    ).read_text("utf-8")
 
 
 class Page(HTMLParser):

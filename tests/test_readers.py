@@ -13,13 +13,17 @@ from noisyrep.data.examples import read_examples
 from noisyrep.data.images import Unreadable, decode
 from noisyrep.data.tables import read_table, write_csv
 
-TABLE = pd.DataFrame({"id": ["01", "02", "03"], "size": [1.5, 2000.25, np.nan], "label": ["NA", "é, è", "007"]})
+TABLE = pd.DataFrame(
+    {"id": ["01", "02", "03"], "size": [1.5, 2000.25, np.nan], "label": ["NA", "é, è", "007"]}
+)
 WRITERS = {
     "plain.csv": lambda path: TABLE.to_csv(path, index=False),
     "european.csv": lambda path: TABLE.to_csv(path, index=False, sep=";", decimal=",", encoding="cp1252"),
     "wide.txt": lambda path: TABLE.to_csv(path, index=False, sep="\t", encoding="utf-16"),
     "marked.CSV": lambda path: TABLE.to_csv(path, index=False, encoding="utf-8-sig", lineterminator="\r"),
-    "titled.csv": lambda path: path.write_bytes(b"Survey\n\n" + TABLE.rename(columns=str.upper).to_csv(index=False).encode()),
+    "titled.csv": lambda path: path.write_bytes(
+        b"Survey\n\n" + TABLE.rename(columns=str.upper).to_csv(index=False).encode()
+    ),
     "sheet.xlsx": lambda path: TABLE.to_excel(path, index=False, startrow=2, startcol=1),
     "indexed.parquet": lambda path: TABLE.set_index("id").to_parquet(path),
     "lines.jsonl": lambda path: TABLE.to_json(path, orient="records", lines=True),
@@ -44,7 +48,9 @@ def test_a_damaged_file_is_named(suffix, content, tmp_path):
         read_examples(path)
 
 
-names = st.text(st.sampled_from("'=+-@\"1.e;, \nxé字"), min_size=1, max_size=6).filter(lambda s: s == s.strip())
+names = st.text(st.sampled_from("'=+-@\"1.e;, \nxé字"), min_size=1, max_size=6).filter(
+    lambda s: s == s.strip()
+)
 
 
 @settings(max_examples=150)
@@ -57,7 +63,9 @@ def test_written_names_come_back_unchanged(tmp_path_factory, values):
 
 
 def test_row_numbers_and_ids_never_become_features(tmp_path):
-    table = pd.DataFrame({"customerID": np.arange(40) * 7, "age": np.arange(40) % 9, "label": np.arange(40) // 20})
+    table = pd.DataFrame(
+        {"customerID": np.arange(40) * 7, "age": np.arange(40) % 9, "label": np.arange(40) // 20}
+    )
     table.to_csv(tmp_path / "sorted.csv")
     assert (noisyrep.embed(tmp_path / "sorted.csv")[0] == table[["age"]]).all(axis=None)
 
@@ -67,7 +75,10 @@ def encoded(image, kind, **options):
     return content.getvalue()
 
 
-@pytest.mark.parametrize(("mode", "kind"), [("L", "PNG"), ("P", "GIF"), ("CMYK", "JPEG"), ("LA", "PNG"), ("RGBA", "WEBP"), ("RGB", "TIFF")])
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [("L", "PNG"), ("P", "GIF"), ("CMYK", "JPEG"), ("LA", "PNG"), ("RGBA", "WEBP"), ("RGB", "TIFF")],
+)
 def test_image_modes_give_the_same_grey(mode, kind):
     image = Image.new("RGB", (8, 8), (102, 102, 102)).convert(mode)
     assert decode(encoded(image, kind), 8).getpixel((4, 4)) == pytest.approx((102, 102, 102), abs=2)

@@ -11,7 +11,9 @@ from sklearn.metrics import f1_score
 
 import noisyrep
 
-downloads = pytest.mark.skipif(not os.environ.get("NOISYREP_DOWNLOADS"), reason="set NOISYREP_DOWNLOADS=1 to fetch encoders")
+downloads = pytest.mark.skipif(
+    not os.environ.get("NOISYREP_DOWNLOADS"), reason="set NOISYREP_DOWNLOADS=1 to fetch encoders"
+)
 
 
 @pytest.mark.parametrize(
@@ -29,11 +31,16 @@ def test_targets_on_strong_and_weak_features(real_data, tmp_path, name, column, 
 @downloads
 def test_the_default_encoder_on_real_images(real_data, tmp_path):
     with tarfile.open(real_data / "cifar10-images.tar.gz") as archive:
-        archive.extractall(tmp_path, [m for m in archive if "/test/" in m.name and m.isfile()][::8], filter="data")
+        archive.extractall(
+            tmp_path, [m for m in archive if "/test/" in m.name and m.isfile()][::8], filter="data"
+        )
     features, ids = noisyrep.embed(tmp_path / "cifar10-images/test")
     assert features.shape == (250, 384)
     classes = np.array([name.partition("/")[0] for name in ids])
-    assert noisyrep.RobustClassifier().fit(features[::2], classes[::2]).score(features[1::2], classes[1::2]) > 0.8
+    assert (
+        noisyrep.RobustClassifier().fit(features[::2], classes[::2]).score(features[1::2], classes[1::2])
+        > 0.8
+    )
 
 
 @downloads

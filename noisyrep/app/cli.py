@@ -13,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+from .research_commands import RunCommand, list_command, run_command
 from ..base.errors import InputError
 from ..models.names import DEFAULT_ENCODER
 
@@ -150,6 +151,10 @@ def _embed(
 
     features, _ = embed(data, out, encoder=encoder, image_size=image_size, device=device)
     print(f"Wrote {features.shape[1]:,} features of {len(features):,} examples to {out}")
+
+
+app.command("run", cls=RunCommand)(run_command)
+app.command("list")(list_command)
 
 # %% ../../nbs/8_app/20_cli.ipynb #46901187
 class _Formatter(logging.Formatter):

@@ -102,10 +102,7 @@ def _summary(fitted: RobustClassifier, given: np.ndarray, trusted: np.ndarray) -
             f"{some(rare)}."
         )
     if not fitted.choices_["informative"]:
-        warn(
-            "The features predict the labels no better than chance, "
-            "so the noise estimate and the flags mean little."
-        )
+        warn("The features predict the labels no better than chance, so no label can be judged.")
     return {
         "n_examples": len(given),
         "classes": classes,

@@ -132,13 +132,13 @@ def _read_sheet(path: Path, expected: Collection[str]) -> pd.DataFrame:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         options = {"header": None, "dtype": object, "na_filter": False}
         tops = {
-            name: book.parse(name, nrows=60, **options).map(_cell_text).to_numpy().tolist()
+            name: pd.read_excel(book, name, nrows=60, **options).map(_cell_text).to_numpy().tolist()
             for name in book.sheet_names
         }
         name = max(
             tops, key=lambda name: (any(_names_one(row, expected) for row in tops[name]), bool(tops[name]))
         )
-        cells = book.parse(name, **options)
+        cells = pd.read_excel(book, name, **options)
     return cells.iloc[_header_index(tops[name], expected) :] if tops[name] else cells
 
 

@@ -24,6 +24,7 @@ from noisyrep.probes.routes import (
     correct_labels,
     find_clusters,
     follow_clusters,
+    informative,
     ramp,
     take_labels,
 )
@@ -82,7 +83,8 @@ def _choose_route(
     clusters, separation, evident = find_clusters(cross, labels, shrinkage)
     trust = separation * ramp(clusters.verdict.label_rate, 0.01, 0.04)
     followed = follow_clusters(cross, labels, clusters, shrinkage, trust) if trust else None
-    if followed and not categories:
+    faint = evident.rate < 0.01 and clusters.verdict.label_rate < 0.08
+    if followed and not (categories or faint):
         return followed, trust, True
     plain, penalty = take_labels(cross, labels, evident)
     if separation and not trust:  # clear clusters, and the labels agree with them
@@ -138,7 +140,7 @@ def fit_head(
     choice = _choose_lift(x[sample[:4000]], labels[sample[:4000]], rng)
     lift, variances = fit_lift(x[sample], choice.standardise, choice.gamma)
     order, folds = deal_folds(labels, rng)
-    labels, categories = labels[order], _has_categories(x[sample[:1000]])
+    labels, categories = labels[order], opinion is None and _has_categories(x[sample[:1000]])
     with ThreadPoolExecutor(cores()) as pool:
         each = pool.map if len(x) * len(variances) > 500_000 else map
         cross = CrossFit(lift(x, order, each), variances, folds, each)
@@ -158,6 +160,9 @@ def fit_head(
         "cluster_trust": trust,
         "radial_features": bool(choice.gamma),
         "forest": bool(forest_weight),
-        "informative": clearly_better(verdict.fit, np.log(labels.shares[labels.best]), errors=1),
+        "informative": informative(verdict, labels),
     }
-    return head, verdict.noise.posterior(verdict.p)[:, np.argsort(order)], chosen
+    noise = verdict.noise
+    if not chosen["informative"]:  # nothing speaks against any label
+        noise = Noise.guess(labels, rate=0.01)
+    return head, noise.posterior(verdict.p)[:, np.argsort(order)], chosen

@@ -59,6 +59,23 @@ def ramp(value: float, low: float, high: float) -> float:
     return min(max((value - low) / (high - low), 0.0), 1.0)
 
 
+def informative(verdict: Verdict, labels: Labels) -> bool:
+    "Whether the features predict the labels better than their frequencies do."
+    blind = np.log(labels.shares[labels.best])
+    return clearly_better(verdict.fit, blind + 1 / len(blind), errors=1)
+
+
+def _settled(before: Verdict, now: Verdict, labels: Labels, turn: int) -> bool:
+    predicted, verified = now.p.argmax(axis=0), labels.trusted >= 0
+    moved = np.mean(predicted != before.p.argmax(axis=0)) > 0.02 and turn < 10
+    # A small class can still be shedding strangers when few rows move overall.
+    rows = len(predicted) * before.noise.prior
+    shed = rows - len(predicted) * now.noise.prior
+    shrinking = (shed > np.maximum(0.03 * rows, 3)).any() and now.certainty > 0.85
+    contradicted = (predicted != labels.trusted)[verified].sum() > 0.1 * verified.sum() and turn < 5
+    return not (moved or shrinking or contradicted)
+
+
 def find_clusters(
     cross: CrossFit, labels: Labels, shrinkage: float
 ) -> tuple[Candidate, float, Noise]:  # the clusters; their separation; the noise that shows without them
@@ -67,20 +84,14 @@ def find_clusters(
     scores = cross.held_out(weights)
     first = judge(scores, labels, Noise.guess(labels), by_class=False)
     now = Candidate(weights, judge(scores, labels, Noise.counted(scores, labels), rounds=1, trust=1))
-    for turn in range(10):
+    for turn in range(25):
         before, weights = now.verdict, cross.gaussian(now.corrected(cross), shrinkage)
-        now = renamed(
-            Candidate(weights, judge(cross.held_out(weights), labels, before.noise, trust=1)), labels
-        )
-        predicted = now.verdict.p.argmax(axis=0)
-        moved = np.mean(predicted != before.p.argmax(axis=0))
-        contradicted = ((labels.trusted >= 0) & (labels.trusted != predicted)).sum() > 0.1 * (
-            labels.trusted >= 0
-        ).sum()
-        if (moved < 0.02 and not (contradicted and turn < 5)) or (turn and now.verdict.certainty < 0.7):
+        now = Candidate(weights, judge(cross.held_out(weights), labels, before.noise, trust=1))
+        now = renamed(now, labels)
+        if (turn and now.verdict.certainty < 0.7) or _settled(before, now.verdict, labels, turn):
             break
     explained = [float(verdict.fit.mean()) - labels.blind_fit for verdict in (first, now.verdict)]
-    faithful = explained[1] > max(0.95 * explained[0], 0) or clearly_better(now.verdict.fit, first.fit)
+    faithful = explained[1] > 0.95 * explained[0] and informative(now.verdict, labels)
     return now, ramp(now.verdict.certainty, 0.85, 0.92) * faithful, first.noise
 
 # %% ../../nbs/7_probes/06_routes.ipynb #3876fac4

@@ -76,9 +76,9 @@ class Noise:
         return cls(transition, prior, labels.constrain(transition.astype(np.float32)[:, labels.given]))
 
     @classmethod
-    def guess(cls, labels: Labels) -> "Noise":
-        "A starting point: a fifth of the labels redrawn at random."
-        return cls.of(0.8 * np.eye(labels.k) + 0.2 * labels.shares, labels.shares, labels)
+    def guess(cls, labels: Labels, rate: float = 0.2) -> "Noise":
+        "A starting point: some labels redrawn at random."
+        return cls.of((1 - rate) * np.eye(labels.k) + rate * labels.shares, labels.shares, labels)
 
     @classmethod
     def counted(cls, scores: np.ndarray, labels: Labels) -> "Noise":
