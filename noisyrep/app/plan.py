@@ -120,10 +120,12 @@ def plan(
             + "-"
             + hashlib.sha256(identity.encode()).hexdigest()[:12]
         )
-        count = 1 if trial else min(values["seeds"], setting.max_seeds or values["seeds"])
+        count = 1 if trial else values["seeds"]
         complete = replace(setting, options=options, seconds=None if trial else setting.seconds)
-        for each in sorted({*range(count), seed or 0}):
-            runs.append(Run(complete, each, out / "runs" / name / f"seed-{each}"))
+        seeds = [
+            each for each in sorted({*range(count), seed or 0}) if each < (setting.max_seeds or math.inf)
+        ]
+        runs += [Run(complete, each, out / "runs" / name / f"seed-{each}") for each in seeds]
     return runs
 
 # %% ../../nbs/8_app/11_plan.ipynb #48e00e7b

@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/8_app/17_research_commands.ipynb #8e0740cd
+import logging
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -58,6 +59,9 @@ def run_command(
         parameters[name] = value
     try:
         run_experiment(experiment, out, preset, parameters, devices=devices, shard=shard, dry_run=dry_run)
+    except KeyboardInterrupt:
+        logging.getLogger("asyncio").disabled = True  # or it prints the interrupted cell's traceback
+        raise
     except RuntimeError as error:  # the traceback that matters is in the notebook
         typer.echo("\n".join([str(error), *getattr(error, "__notes__", ())]), err=True)
         raise typer.Exit(1) from error

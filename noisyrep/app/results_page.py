@@ -70,5 +70,5 @@ def results_page(folder: Path) -> str:
         states = [f"[results](#{name})" if preset in presets else "not run" for preset in ("cpu", "paper")]
         overview.append([f"`{name}`", _PAPERS.get(name, ""), *states])
         if name in tables:
-            sections.append(_section(name, tables[name], folder / f"{name}.md"))
+            sections.append(_section(name, tables[name], folder / f"_{name}.md"))
     return "\n\n".join([_markdown(overview), *sections]) + "\n"

@@ -74,8 +74,11 @@ def _execute(notebook: Path, saved: Path | None, parameters: dict[str, Any]) -> 
     class ThisPython(KernelSpecManager):
         def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
             command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-            # Keep out of the user's IPython history, and do not report the interrupt that ends every kernel.
-            quiet = ["--HistoryManager.enabled=False", "--IPKernelApp.log_level=CRITICAL"]
+            quiet = [
+                "--HistoryManager.enabled=False",  # keeps out of the user's IPython history
+                "--IPKernelApp.log_level=CRITICAL",  # or it reports the interrupt that ends every kernel
+                "--IPKernelApp.capture_fd_output=False",  # or what a worker prints appears twice
+            ]
             return KernelSpec(argv=[*command, *quiet], language="python")
 
     def literal(path: Path) -> str:  # papermill fills in {fields} in paths

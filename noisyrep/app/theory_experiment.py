@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator
 from scipy.special import expit, logit, ndtr
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
@@ -113,8 +114,8 @@ def _regulariser(n: int, rng: Rng, delta: float) -> Metrics:
 
 
 def _split(n: int, rng: Rng, noise: float) -> Metrics:
-    batches, batch = [], 400
-    for _ in range(max(1, n // 2000)):
+    batches, batch = [], 2000  # normalising within a batch biases the loss by about 1 / batch
+    for _ in range(max(1, n // 50_000)):
         true, wrong = rng.integers(2, size=batch), rng.random(batch) < noise
         s = np.where(wrong, 0.25 + true / 2, true)
         terms = regulariser_terms(s, spherical_features(2, rng)(true), wrong)
@@ -419,13 +420,19 @@ def draw_agreement(figure: Figure, results: Results) -> None:
     "Each simulated value against its closed form, and the difference."
     table = results.table.dropna(subset="paper_value")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=[2, 1])
-    top.axline((0, 0), (1, 1), color="grey", lw=0.8)
+    ends = table["paper_value"].agg(["min", "max"])
+    top.plot(ends, ends, color="grey", lw=0.8)
+    top.set_xscale("symlog", linthresh=1)
+    top.set_yscale("symlog", linthresh=1)
     top.plot(table["paper_value"], table["value"], ".")
     bottom.axhline(0, color="grey", lw=0.8)
     margin = 2 * table["std"].fillna(0) / np.sqrt(table["n_seeds"])
     bottom.errorbar(table["paper_value"], table["value"] - table["paper_value"], margin, fmt=".", lw=0.8)
+    for axis in (top.xaxis, top.yaxis):
+        axis.set_major_locator(FixedLocator([-1, -0.5, 0, 0.5, 1, 3, 9]))
+        axis.set_major_formatter("{x:g}")
     top.set(ylabel="simulated")
-    bottom.set(xlabel="closed form", ylabel="difference\n± 2 standard errors")
+    bottom.set(xlabel="closed form (logarithmic beyond 1)", ylabel="difference\n± 2 standard errors")
 
 
 def draw_pairs(figure: Figure, results: Results) -> None:
