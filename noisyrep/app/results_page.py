@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/8_app/18_results_page.ipynb #c326ac83
+from html import unescape
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,9 @@ _PAPERS = {
 def _markdown(rows: list[list[Any]]) -> str:
     "A table whose first row is the heading. Pandoc takes the columns' widths from the dashes."
     cells = [[str(cell).replace("|", "\\|") for cell in row] for row in rows]
-    rule = ["-" * max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    rule = [
+        "-" * max(3, *(len(unescape(cell)) + 3 for cell in column)) for column in zip(*cells, strict=True)
+    ]
     return "\n".join(f"| {' | '.join(row)} |" for row in (cells[0], rule, *cells[1:]))
 
 
@@ -53,7 +56,7 @@ def _section(name: str, table: pd.DataFrame, notes: Path) -> str:
         rows, previous = [["setting", "metric", "ours", "paper", "seeds"]], None
         for row in group.to_dict("records"):
             ours = "not finite" if pd.isna(row["value"]) else f"{row['value']:.4g}"
-            spread = "" if pd.isna(row["std"]) else f" ± {round(row['std'], 12):.2g}"
+            spread = "" if pd.isna(row["std"]) else f"&nbsp;±&nbsp;{round(row['std'], 12):.2g}"
             paper = "" if pd.isna(row["paper_value"]) else f"{row['paper_value']:.4g}"
             setting, previous = "" if row["setting"] == previous else row["setting"], row["setting"]
             rows.append([setting, row["metric"].replace("_", " "), ours + spread, paper, row["n_seeds"]])
@@ -68,7 +71,7 @@ def results_page(folder: Path) -> str:
     for name in dict.fromkeys([*_PAPERS, *tables]):
         presets = {preset.split()[0] for preset in tables[name]["preset"]} if name in tables else set()
         states = [f"[results](#{name})" if preset in presets else "not run" for preset in ("cpu", "paper")]
-        overview.append([f"`{name}`", _PAPERS.get(name, ""), *states])
+        overview.append([name, _PAPERS.get(name, ""), *states])
         if name in tables:
             sections.append(_section(name, tables[name], folder / f"_{name}.md"))
     return "\n\n".join([_markdown(overview), *sections]) + "\n"
