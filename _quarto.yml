@@ -13,5 +13,26 @@ website:
     search: true
   sidebar:
     style: floating
+    collapse-level: 1
+    contents:
+      - index.ipynb
+      - section: Guide
+        contents: guide/*.ipynb
+      - section: Base
+        contents: 0_base/*.ipynb
+      - section: Theory
+        contents: 1_theory/*.ipynb
+      - section: Noise
+        contents: 2_noise/*.ipynb
+      - section: Data
+        contents: 3_data/*.ipynb
+      - section: Encoders
+        contents: 4_models/*.ipynb
+      - section: The robust head
+        contents: 7_probes/*.ipynb
+      - section: Commands and runs
+        contents: 8_app/*.ipynb
+      - section: Experiments
+        contents: experiments/*.ipynb
 
-metadata-files: [nbdev.yml, sidebar.yml]
+metadata-files: [nbdev.yml]

@@ -74,12 +74,12 @@ class Page(HTMLParser):
 def test_the_docs_site_builds_whole_and_loads_nothing_from_elsewhere(tool, checkout_copy):
     tool("quarto")
     copy = checkout_copy()
-    sidebar = (copy / "nbs/sidebar.yml").read_text()
     run("nbdev-docs", "--n-workers", "0", cwd=copy)
-    assert (copy / "nbs/sidebar.yml").read_text() == sidebar, "run nbdev-sidebar --force"
 
     pages = {path.resolve(): Page(path) for path in (copy / "_docs").rglob("*.html")}
     assert len(pages) == len(list(copy.glob("nbs/**/*.ipynb")))
+    home = (copy / "_docs/index.html").resolve()
+    assert set(pages) <= {(home.parent / url.path).resolve() for url in pages[home].links}, "missing from the sidebar"
     broken = []
     for path, page in pages.items():
         broken += [(path.name, url.geturl()) for url in page.loads if url.netloc]

@@ -22,7 +22,7 @@ from ..data.images import Picture, Unreadable, decode, read_bytes
 from ..data.tables import as_text
 
 # %% ../../nbs/8_app/03_report.ipynb #1a93504c
-_GALLERY, _HEAT_MAP, _LISTS = 96, 24, 10  # the most suspects, classes and list rows that the page shows
+_GALLERY, _HEAT_MAP, _LISTS = 64, 24, 10  # the most suspects, classes and list rows that the page shows
 Preview = Callable[[int], dict[str, Any]]
 
 
@@ -96,7 +96,6 @@ def render_report(summary: dict[str, Any], table: pd.DataFrame, ids: list[str], 
     return pages.get_template("report.html").render(
         summary=summary,
         expected_errors=round(table.p_wrong[table.flagged].sum()),
-        expected_missed=round(table.p_wrong[~table.flagged].sum()),
         classes=sorted(shown, key=_natural),
         transition={(entry["true"], entry["given"]): entry["p"] for entry in summary["transition"]},
         noisiest=noisiest[:_LISTS].reset_index().to_dict("records"),

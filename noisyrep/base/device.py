@@ -13,6 +13,7 @@ from collections.abc import Set
 from pathlib import Path
 
 from joblib import cpu_count
+
 from .errors import InputError
 
 # %% ../../nbs/0_base/03_device.ipynb #c92949fa

@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from .errors import InputError, first_line
 from platformdirs import user_cache_path
+
+from .errors import InputError, first_line
 
 # %% ../../nbs/0_base/01_files.ipynb #bd923af5
 def _flush(path: Path) -> None:

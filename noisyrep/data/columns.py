@@ -26,9 +26,14 @@ _WITH_COMMA = r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d*)?(?:[eE][+-]?\d+)?"
 def _numbers(column: pd.Series, decimal: str) -> np.ndarray:
     "A column's values, with NaN for whatever is not a finite number."
     if not pd.api.types.is_numeric_dtype(column):
-        text = as_text(column).str.replace("[ \u00a0\u202f'$€£%]", "", regex=True).str.replace("−", "-")
+        text = (
+            as_text(column)
+            .str.normalize("NFKC")
+            .str.replace("[ '$€£%]", "", regex=True)
+            .str.replace("−", "-")
+        )
         text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
-        if text.str.contains(",", regex=False).any():
+        if decimal == "," or text.str.contains(",", regex=False).any():
             lead = text.str.fullmatch(_WITH_COMMA).sum() - text.str.fullmatch(_WITH_POINT).sum()
             if lead > 0 or (lead == 0 and decimal == ","):
                 text = text.where(text.str.fullmatch(_WITH_COMMA)).str.replace(".", "").str.replace(",", ".")
@@ -39,13 +44,36 @@ def _numbers(column: pd.Series, decimal: str) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _days(column: pd.Series) -> np.ndarray:
-    "ISO dates as days since 1970, with NaN for anything else."
+_ISO = "ISO8601"
+_DATE_FORMATS = (
+    _ISO,
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d.%m.%Y",
+    "%d-%m-%Y",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d, %Y",
+    "%B %d, %Y",
+)
+
+
+def _days(column: pd.Series, form: str) -> np.ndarray:
+    "Dates of one form as days since 1970, with NaN for anything else."
     text = as_text(column)
-    dates = pd.to_datetime(
-        text.where(text.str.match(r"\d{4}-\d\d-\d\d")), format="ISO8601", errors="coerce", utc=True
-    )
+    text = text.where(text.str.match(r"\d{4}[-/]\d\d[-/]\d\d")) if form == _ISO else text
+    dates = pd.to_datetime(text, format=form, errors="coerce", utc=True)
     return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
+
+
+def _date_format(column: pd.Series) -> str:
+    "The form that fits most values. Where both fit alike, the day comes before the month, with a warning."
+    values = column.drop_duplicates()[:2000]
+    fits = {form: np.isfinite(_days(values, form)).sum() for form in _DATE_FORMATS}
+    best = max(fits, key=fits.__getitem__)
+    if best == "%d/%m/%Y" and fits[best] == fits["%m/%d/%Y"]:
+        warn(f"The dates in {column.name!r} are read day first. If that is wrong, write them as 2024-12-31.")
+    return best
 
 
 def _present(column: pd.Series) -> np.ndarray:
@@ -75,6 +103,7 @@ class Column:
     fill: float = 0.0
     marks_gaps: bool = False
     levels: list[str] = field(default_factory=list)
+    date_format: str = ""
 
     @property
     def used(self) -> bool:
@@ -85,7 +114,7 @@ class Column:
         "(n, m) features."
         if self.kind == "category":
             return pd.Index(self.levels).get_indexer(_levels(column))[:, None] == np.arange(len(self.levels))
-        values = _numbers(column, decimal) if self.kind == "number" else _days(column)
+        values = _numbers(column, decimal) if self.kind == "number" else _days(column, self.date_format)
         gaps = np.isnan(values)
         if gaps.any() and (odd := gaps & _present(column)).any():
             warn(
@@ -103,12 +132,13 @@ def _plan(name: str, column: pd.Series, decimal: str) -> Column:
     if re.search(r"(?i:(^|[\s_.])(uu)?id$)|[a-z]I[dD]$", name) and column.nunique() > 0.9 * len(column):
         return Column(name, "identifier")
     for kind in ("number", "date") if not pd.api.types.is_bool_dtype(column) else ():
-        values = _numbers(column, decimal) if kind == "number" else _days(column)
+        form = _date_format(column) if kind == "date" else ""
+        values = _days(column, form) if form else _numbers(column, decimal)
         if (read := ~np.isnan(values)).sum() >= 0.9 * present.sum():
             whole = read.all() and len(values) >= 20 and (values % 1 == 0).all()
             if kind == "number" and whole and len(np.unique(values)) == len(values) == np.ptp(values) + 1:
                 return Column(name, "identifier")  # row numbers, which often follow the classes
-            return Column(name, kind, float(np.nanmedian(values)), not read.all())
+            return Column(name, kind, float(np.nanmedian(values)), not read.all(), date_format=form)
     counts = _levels(column).value_counts().sort_index().sort_values(ascending=False, kind="stable")
     common = counts[counts > 1][:_MOST_LEVELS]
     if common.drop("", errors="ignore").sum() < 0.2 * present.sum():

@@ -21,7 +21,6 @@ from PIL import Image
 
 from ..base.errors import InputError, first_line, some
 from ..base.files import new_file
-from ..base.progress import warn
 from .images import IMAGE_SUFFIXES, Picture, find_images, is_clutter
 from .labels import label_array, read_labels
 from .tables import TABLE_SUFFIXES, as_text, checked_table, find_column, read_table
@@ -217,8 +216,6 @@ def read_examples(
     if labels is not None:
         require_distinct(examples.ids)
         examples.labels = read_labels(Path(labels).expanduser(), examples.ids, id_column, label_column)
-        if missing := int(pd.isna(examples.labels).sum()):
-            warn(f"{missing:,} examples have no label in {Path(labels).name}.")
     return examples
 
 

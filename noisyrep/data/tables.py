@@ -88,10 +88,10 @@ def _header_index(rows: Sequence[Sequence[str]], expected: Collection[str]) -> i
 def _decode(raw: bytes) -> str:
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return raw.decode("utf-16")
-    if b"\0" in (start := raw[:200]):
-        if start.count(0) < len(start) / 4:
-            raise ValueError("it is not text")
+    if (start := raw[:200]).count(0) > len(start) / 4:
         return raw.decode("utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be")
+    if b"\0" in raw:
+        raise ValueError(f"byte {raw.index(0) + 1} is a NUL, which text never holds")
     try:
         return raw.decode("utf-8-sig")
     except UnicodeDecodeError:
