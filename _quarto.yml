@@ -5,6 +5,9 @@ format:
   html:
     theme: default
     toc: true
+    code-overflow: wrap
+    grid:
+      body-width: 1000px
     html-math-method: mathml  # needs no script from another site
     format-links: false
 

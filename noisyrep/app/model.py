@@ -18,6 +18,7 @@ from .inputs import Inputs
 from ..base.errors import InputError, first_line, some
 from ..base.files import read_json, write_json
 from ..base.progress import warn
+from ..probes.calibration import chance_wrong
 from ..probes.familiarity import Familiarity
 from ..probes.forest import Forest
 from ..probes.head import Head
@@ -52,8 +53,8 @@ class Model:
                     f"{some(pd.unique(given[new]))}."
                 )
             joint = p * (0.98 * self.transition + 0.02 / len(classes)).T[index]
-            right = joint[np.arange(len(x)), index] / joint.sum(axis=1)
-            columns |= {"given_label": given, "p_wrong": np.where(index < 0, np.nan, 1 - right)}
+            p_wrong = chance_wrong(joint.T, index, self.head.trust)
+            columns |= {"given_label": given, "p_wrong": np.where(index < 0, np.nan, p_wrong)}
         if probabilities:
             columns |= {f"prob_{name}": column for name, column in zip(classes, p.T, strict=True)}
         return pd.DataFrame(columns)
@@ -75,6 +76,7 @@ class Model:
             "id_column": self.id_column,
             "label_column": self.label_column,
             "forest_weight": self.head.forest_weight,
+            "cluster_trust": self.head.trust,
         }
         write_json(folder / "model.json", settings, _MODEL_FORMAT)
         (folder / "head.safetensors").write_bytes(
@@ -99,7 +101,7 @@ class Model:
             return cls(
                 Inputs.from_json(settings["inputs"]),
                 settings["classes"],
-                Head(Lift(**part("lift")), forest, settings["forest_weight"]),
+                Head(Lift(**part("lift")), forest, settings["forest_weight"], settings["cluster_trust"]),
                 arrays["transition"],
                 Familiarity(**part("familiarity")),
                 settings["id_column"],

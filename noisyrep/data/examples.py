@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ from .tables import TABLE_SUFFIXES, as_text, checked_table, find_column, read_ta
 
 # %% ../../nbs/3_data/04_examples.ipynb #986cf6e3
 Location = str | os.PathLike[str]
-Data = Location | Sequence[Location | Image.Image] | Image.Image | np.ndarray | pd.DataFrame
+Data: TypeAlias = Location | Sequence[Location | Image.Image] | Image.Image | np.ndarray | pd.DataFrame
 
 
 @dataclass

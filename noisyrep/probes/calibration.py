@@ -140,3 +140,16 @@ def judge(
     return Verdict(
         scores, scale, match_prior(scale * scores, noise.prior), noise, label_scale, by_labels.rate, fit
     )
+
+# %% ../../nbs/7_probes/02_calibration.ipynb #b344ee5e
+def chance_wrong(
+    q: np.ndarray,  # (k, n) posterior, or any multiple of each column
+    given: np.ndarray,  # (n,) class indices
+    trust: float,
+) -> np.ndarray:
+    "The chance that each label is a mistake."
+    own = np.arange(len(q))[:, None] == given
+    right, wrong = (
+        q.sum(axis=0, dtype=np.float64, where=part) ** (1 / (1 + 0.6 * trust)) for part in (own, ~own)
+    )
+    return wrong / (right + wrong)

@@ -20,6 +20,7 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from ..base.errors import InputError, some
+from .calibration import chance_wrong
 from .head import fit_head
 from .transition import Labels
 
@@ -66,13 +67,17 @@ def encode_labels(y: ArrayLike, trusted: ArrayLike | None) -> tuple[np.ndarray, 
 FEWEST_EXAMPLES = 5
 
 
-def _spare_rare_classes(q: np.ndarray, labels: Labels) -> None:
+def _judge_labels(q: np.ndarray, labels: Labels, trust: float) -> np.ndarray:
+    "The chance that each given label is wrong. Brings the posterior `q` into line with it."
     given, rows = labels.at_given
+    p_wrong, unverified = chance_wrong(q[:, rows], given, trust), labels.trusted[rows] < 0
     rare = np.bincount(labels.best[labels.best >= 0], minlength=labels.k) < FEWEST_EXAMPLES
-    floor = max(0.5, float(q[given, rows].mean())) if len(rows) else 1.0
-    rows = rows[rare[given] & (labels.trusted[rows] < 0) & (q[given, rows] < floor)]
-    q[:, rows] *= (1 - floor) / (1 - q[labels.given[rows], rows])
-    q[labels.given[rows], rows] = floor
+    if (spared := rare[given] & unverified).any():
+        p_wrong[spared] = p_wrong[spared].clip(0, min(0.5, p_wrong.mean()))
+    q[given, rows] = 0
+    q[:, rows] *= p_wrong / (q[:, rows].sum(axis=0) + 1e-300)
+    q[given, rows] = 1 - p_wrong
+    return p_wrong
 
 # %% ../../nbs/7_probes/08_classifier.ipynb #5fd5991a
 class RobustClassifier(ClassifierMixin, BaseEstimator):
@@ -127,16 +132,16 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         )
         q[:, ~known] = self._head(x[~known]).T
         q[:, labels.trusted >= 0] = np.eye(labels.k)[:, labels.trusted[labels.trusted >= 0]]
-        _spare_rare_classes(q, labels)
+        p_wrong = _judge_labels(q, labels, self._head.trust)
 
-        self.classes_, (given, rows) = classes, labels.at_given
+        self.classes_ = classes
         counts = labels.tally(q)
         self.class_sizes_ = counts.sum(axis=1)
         counts += 1e-9 * np.eye(labels.k)
         self.transition_ = counts / counts.sum(axis=1, keepdims=True)
         self.p_wrong_ = np.full(len(x), np.nan)
-        self.p_wrong_[rows] = (1 - q[given, rows]).clip(0, 1)
-        self.noise_rate_ = float(self.p_wrong_[rows].mean()) if len(rows) else 0.0
+        self.p_wrong_[labels.given >= 0] = p_wrong
+        self.noise_rate_ = float(p_wrong.mean()) if len(p_wrong) else 0.0
         self.flagged_ = self.p_wrong_ > 0.5
         q[labels.given[self.flagged_], self.flagged_] = 0
         best = np.where(self.flagged_ | (labels.given < 0), q.argmax(axis=0), labels.given)

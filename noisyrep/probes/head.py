@@ -119,6 +119,7 @@ class Head:
     linear: Lift  # its outputs are the scores
     forest: Forest | None = None
     forest_weight: float = 0.0
+    trust: float = 0.0  # how far its scale comes from the clusters
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         "(n, k) chance of each true class."
@@ -153,7 +154,7 @@ def fit_head(
     weights = verdict.scale * own_weight * best.weights.mean(axis=0, dtype=np.float64)
     weights[:, -1] += verdict.offset[:, 0]
     linear = replace(lift, projection=lift.projection @ weights.T)
-    head = Head(linear, forest if forest_weight else None, verdict.scale * forest_weight)
+    head = Head(linear, forest if forest_weight else None, verdict.scale * forest_weight, trust)
     if opinion is not None:
         verdict = _blend(verdict, opinion[:, order], labels, trust, by_class)[0]
     chosen = {
