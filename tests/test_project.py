@@ -79,7 +79,9 @@ def test_the_docs_site_builds_whole_and_loads_nothing_from_elsewhere(tool, check
     pages = {path.resolve(): Page(path) for path in (copy / "_docs").rglob("*.html")}
     assert len(pages) == len(list(copy.glob("nbs/**/*.ipynb")))
     home = (copy / "_docs/index.html").resolve()
-    assert set(pages) <= {(home.parent / url.path).resolve() for url in pages[home].links}, "missing from the sidebar"
+    assert set(pages) <= {(home.parent / url.path).resolve() for url in pages[home].links}, (
+        "missing from the sidebar"
+    )
     broken = []
     for path, page in pages.items():
         broken += [(path.name, url.geturl()) for url in page.loads if url.netloc]

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Setting', 'Run', 'Experiment']
+__all__ = ['Setting', 'RunContext', 'Experiment']
 
 # %% ../../nbs/8_app/10_experiment.ipynb #b3f8e88e
 from collections.abc import Callable, Iterable, Mapping
@@ -38,7 +38,7 @@ class Setting:
 
 # %% ../../nbs/8_app/10_experiment.ipynb #be0ea1d2
 @dataclass(frozen=True)
-class Run:
+class RunContext:
     """One setting with one seed, as the experiment's `measure` receives it.
 
     - `setting`: its options include the experiment's parameters
@@ -65,7 +65,7 @@ class Experiment:
     name: str
     presets: Mapping[str, Mapping[str, Any]]
     settings: Callable[[Mapping[str, Any]], Iterable[Setting]]
-    measure: Callable[[Run], Mapping[str, float | tuple[float, float]]]
+    measure: Callable[[RunContext], Mapping[str, float | tuple[float, float]]]
     miniature: Mapping[str, Any] = field(default_factory=dict)
     version: int = 1
     uses_gpu: bool = True

@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from .experiment import Run
+from .experiment import RunContext
 from ..base.device import cores
 from ..base.errors import InputError
 from ..base.files import read_json, write_json
@@ -29,7 +29,7 @@ from ..base.files import read_json, write_json
 # %% ../../nbs/8_app/12_ledger.ipynb #3dd70287
 _FORMAT = 1
 Record = dict[str, Any]
-Measure = Callable[[Run], Mapping[str, float | tuple[float, float]]]
+Measure = Callable[[RunContext], Mapping[str, float | tuple[float, float]]]
 
 
 def hardware(device: str) -> str:
@@ -46,7 +46,7 @@ def hardware(device: str) -> str:
     return f"{name} ({cores()} core{'s' * (cores() > 1)})"
 
 
-def recorded(run: Run) -> Record | None:
+def recorded(run: RunContext) -> Record | None:
     "The record of a finished run."
     path = run.folder / "result.json"
     return read_json(path, _FORMAT) if path.exists() else None
@@ -66,7 +66,7 @@ def _pairs(measured: Mapping[str, Any]) -> dict[str, list[float | None]]:
     return {name: [x if math.isfinite(x) else None for x in pair] for name, pair in numbers.items()}
 
 
-def perform(measure: Measure, run: Run) -> None:
+def perform(measure: Measure, run: RunContext) -> None:
     "Measure a run and record it, unless that is done."
     run.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(run.folder / ".lock"):
@@ -89,7 +89,7 @@ def perform(measure: Measure, run: Run) -> None:
 COLUMNS = ["setting", "metric", "value", "std", "n_seeds", "paper_value", "preset", "hardware"]
 
 
-def tabulate(finished: Sequence[tuple[Run, Record]], preset: str) -> pd.DataFrame:
+def tabulate(finished: Sequence[tuple[RunContext, Record]], preset: str) -> pd.DataFrame:
     "The content of results.csv."
     groups = defaultdict(list)
     for run, record in finished:
@@ -106,7 +106,7 @@ def tabulate(finished: Sequence[tuple[Run, Record]], preset: str) -> pd.DataFram
     return pd.DataFrame(rows, columns=COLUMNS)
 
 # %% ../../nbs/8_app/12_ledger.ipynb #002c8400
-def estimates(runs: Sequence[Run], finished: Sequence[tuple[Run, Record]]) -> list[float]:
+def estimates(runs: Sequence[RunContext], finished: Sequence[tuple[RunContext, Record]]) -> list[float]:
     "Seconds for each run, or NaN where nothing is known."
     timed = defaultdict(list)
     for run, record in finished:

@@ -18,7 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from .experiment import Experiment, Run, Setting
+from .experiment import Experiment, RunContext, Setting
 from ..base.errors import InputError, first_line, some
 
 # %% ../../nbs/8_app/11_plan.ipynb #ea1a2283
@@ -100,7 +100,7 @@ def plan(
     data: Path | None = None,
     seed: int | None = None,
     trial: bool = False,
-) -> list[Run]:
+) -> list[RunContext]:
     "Every run of the table, with `seed` added to its seeds. A trial has one miniature run of each kind."
     settings, fingerprint, runs = _settings(experiment, values, preset, data), cache(_fingerprint), []
     shared = {name: value for name, value in values.items() if name != "seeds"}
@@ -125,11 +125,11 @@ def plan(
         seeds = [
             each for each in sorted({*range(count), seed or 0}) if each < (setting.max_seeds or math.inf)
         ]
-        runs += [Run(complete, each, out / "runs" / name / f"seed-{each}") for each in seeds]
+        runs += [RunContext(complete, each, out / "runs" / name / f"seed-{each}") for each in seeds]
     return runs
 
 # %% ../../nbs/8_app/11_plan.ipynb #48e00e7b
-def matching(runs: Iterable[Run], patterns: str) -> list[Run]:
+def matching(runs: Iterable[RunContext], patterns: str) -> list[RunContext]:
     "The runs whose setting matches one of some patterns, which are separated by commas."
     wanted = [pattern.strip() for pattern in patterns.split(",")]
     return [
@@ -145,7 +145,9 @@ def read_shard(shard: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def choose(runs: Sequence[Run], only: str | None, seed: int | None, shard: str | None) -> list[Run]:
+def choose(
+    runs: Sequence[RunContext], only: str | None, seed: int | None, shard: str | None
+) -> list[RunContext]:
     "The runs that this process is to do."
     for pattern in only.split(",") if only else ():
         if not matching(runs, pattern):

@@ -24,7 +24,7 @@ from filelock import FileLock
 from IPython.display import Image
 from matplotlib.figure import Figure
 
-from .experiment import Experiment, Run
+from .experiment import Experiment, RunContext
 from .ledger import Record, duration, estimates, recorded, tabulate
 from .plan import check_names, choose, matching, plan, read_as, resolve
 from .workers import work_through
@@ -43,7 +43,7 @@ class Results:
     """
 
     table: pd.DataFrame
-    runs: Sequence[Run]
+    runs: Sequence[RunContext]
     folder: Path | None
 
     def figure(
@@ -78,11 +78,11 @@ def _say(message: str) -> None:
 class _Table:
     "All runs of one set of parameters, and the records of those that are finished."
 
-    def __init__(self, runs: Sequence[Run], out: Path, label: str, about: dict[str, Any]) -> None:
+    def __init__(self, runs: Sequence[RunContext], out: Path, label: str, about: dict[str, Any]) -> None:
         self.runs, self.out, self.label, self.about = runs, out, label, about
         self.records: dict[Path, Record] = {}
 
-    def finished(self) -> list[tuple[Run, Record]]:
+    def finished(self) -> list[tuple[RunContext, Record]]:
         for run in self.runs:
             if run.folder not in self.records and (record := recorded(run)):
                 self.records[run.folder] = record
@@ -120,7 +120,7 @@ def _check_folder(out: Path, name: str) -> None:
         raise InputError(f"{out} holds a results.csv that no experiment wrote. Choose another folder.")
 
 
-def _list_runs(table: _Table, chosen: Sequence[Run], n_devices: int) -> None:
+def _list_runs(table: _Table, chosen: Sequence[RunContext], n_devices: int) -> None:
     seconds, left = estimates(chosen, table.finished()), []
     width = max((len(run.setting.name) for run in chosen), default=0)
     for run, estimate in zip(chosen, seconds, strict=True):
@@ -132,7 +132,9 @@ def _list_runs(table: _Table, chosen: Sequence[Run], n_devices: int) -> None:
     print(f"{len(left)} of {len(chosen)} runs to do, in {total} (judging by {basis}).", flush=True)
 
 
-def _do_runs(experiment: Experiment, table: _Table, chosen: Sequence[Run], devices: Sequence[str]) -> Results:
+def _do_runs(
+    experiment: Experiment, table: _Table, chosen: Sequence[RunContext], devices: Sequence[str]
+) -> Results:
     table.finished()
     left = {run.folder: run for run in chosen if run.folder not in table.records}
     places = {folder: place for place, folder in enumerate(left, 1)}
@@ -140,7 +142,7 @@ def _do_runs(experiment: Experiment, table: _Table, chosen: Sequence[Run], devic
     if others := len(set(table.out.glob("runs/*/seed-*")) - {run.folder for run in table.runs}):
         _say(f"{others} runs in this folder have other parameters or data. They are kept, and not used.")
 
-    def starting(run: Run) -> None:
+    def starting(run: RunContext) -> None:
         time = duration(sum(estimates(list(left.values()), table.finished())) / len(devices))
         verb = "resuming" if run.folder.exists() else "starting"
         name = f"{run.setting.name}, seed {run.seed}"

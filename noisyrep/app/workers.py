@@ -17,7 +17,7 @@ from typing import Any
 
 from joblib.externals.loky import ProcessPoolExecutor
 
-from .experiment import Run
+from .experiment import RunContext
 from .ledger import Measure, perform
 from ..base.device import cores
 
@@ -38,11 +38,14 @@ def _worker(threads: int) -> Any:
 
 
 def _side_by_side(
-    measure: Measure, runs: Sequence[Run], devices: Sequence[str], starting: Callable[[Run], None]
-) -> Generator[tuple[Run, BaseException | None], None, None]:
+    measure: Measure,
+    runs: Sequence[RunContext],
+    devices: Sequence[str],
+    starting: Callable[[RunContext], None],
+) -> Generator[tuple[RunContext, BaseException | None], None, None]:
     waiting, free, threads = deque(runs), deque(range(len(devices))), max(1, cores() // len(devices))
     workers: dict[int, Any] = {}
-    busy: dict[Future[None], tuple[int, Run]] = {}
+    busy: dict[Future[None], tuple[int, RunContext]] = {}
     try:
         while waiting or busy:
             while waiting and free:
@@ -64,8 +67,11 @@ def _side_by_side(
 
 
 def work_through(
-    measure: Measure, runs: Sequence[Run], devices: Sequence[str], starting: Callable[[Run], None]
-) -> Generator[tuple[Run, BaseException | None], None, None]:
+    measure: Measure,
+    runs: Sequence[RunContext],
+    devices: Sequence[str],
+    starting: Callable[[RunContext], None],
+) -> Generator[tuple[RunContext, BaseException | None], None, None]:
     "Do the runs, and yield each as it ends, with its exception if it failed."
     if len(devices) > 1:
         yield from _side_by_side(measure, runs, devices, starting)
