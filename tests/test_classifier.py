@@ -90,6 +90,35 @@ def test_features_without_information_are_recognised(x):
     assert not fitted.choices_["informative"] and fitted.flagged_.mean() < 0.1
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_random_labels_give_no_flags_and_no_confidence(seed):
+    rng = np.random.default_rng(seed)
+    fitted = RobustClassifier().fit(rng.normal(size=(300, 10)), rng.integers(3, size=300))
+    assert not fitted.flagged_.any()
+    assert fitted.predict_proba(rng.normal(size=(100, 10))).max(axis=1).mean() < 0.5
+
+
+def test_copies_do_not_vouch_for_each_other():
+    x, truth = datasets.load_iris(return_X_y=True)
+    given = corrupt(truth, 0.2, np.random.default_rng(0))
+    once, thrice = (RobustClassifier().fit(np.tile(x, (n, 1)), np.tile(given, n)) for n in (1, 3))
+    assert once.noise_rate_ > 0.15 and thrice.p_wrong_ == pytest.approx(np.tile(once.p_wrong_, 3))
+
+
+def test_equal_rows_of_categories_all_count():
+    x, y = np.repeat([[0.0], [1.0]], 100, axis=0), np.repeat(list("abba"), [90, 10, 90, 10])
+    assert RobustClassifier().fit(x, y).predict_proba([[0.0]])[0, 0] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("trusted", "message"),
+    [(np.arange(300) < 5, "not a mask"), (np.array(["NA"] + [np.nan] * 299), "text 'nan'")],
+)
+def test_misspelt_trusted_rows_are_refused(blobs, trusted, message):
+    with pytest.raises(InputError, match=message):
+        RobustClassifier().fit(blobs[0], blobs[2], trusted=trusted)
+
+
 def test_the_seed_decides_the_result_and_inputs_stay_untouched(blobs):
     x, _, given = blobs
     before = x.copy()

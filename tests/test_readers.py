@@ -70,6 +70,37 @@ def test_row_numbers_and_ids_never_become_features(tmp_path):
     assert (noisyrep.embed(tmp_path / "sorted.csv")[0] == table[["age"]]).all(axis=None)
 
 
+def test_a_cell_that_reads_id_is_not_the_header(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b,state\n1,2,OR\n3,5,ID\n4,1,ID\n")
+    assert list(read_table(tmp_path / "t.csv", ["id", "label"])) == ["a", "b", "state"]
+
+
+def test_rows_swallowed_by_a_stray_quote_are_reported(tmp_path, caplog):
+    (tmp_path / "t.tsv").write_text('id\tnote\n1\t"big\n2\tfine\n3\t12"\n')
+    read_table(tmp_path / "t.tsv")
+    assert "swallows 2 rows" in caplog.text
+
+
+def test_new_rows_are_read_as_the_training_rows_were(tmp_path):
+    rows = [f"{whole},{i:03}\t{name}" for whole, name in ((0, 1), (1, 2), (1400, 3)) for i in range(400, 420)]
+    (tmp_path / "train.tsv").write_text("\n".join(["size\tlabel", *rows]))
+    (tmp_path / "new.tsv").write_text("size\tlabel\n1,400\t2.0\n")
+    new = noisyrep.fit(tmp_path / "train.tsv", tmp_path / "run").predict(tmp_path / "new.tsv")
+    assert (new.label[0], new.given_label[0]) == ("2", "2")
+
+
+def test_trusted_whole_numbers_with_gaps_join_their_classes(blobs, tmp_path):
+    table = pd.DataFrame(blobs[0]).assign(label=np.arange(300) % 3).rename_axis("id")
+    table.label.where(table.index < 9).to_csv(tmp_path / "trusted.csv")
+    summary = noisyrep.fit(table, tmp_path / "run", trusted=tmp_path / "trusted.csv").summary
+    assert (summary["classes"], summary["n_trusted"], summary["n_flagged"]) == (["0", "1", "2"], 9, 0)
+
+
+def test_splits_are_never_taken_for_classes(photos):
+    with pytest.raises(InputError, match="splits and not classes"):
+        read_examples(photos)
+
+
 def encoded(image, kind, **options):
     image.save(content := io.BytesIO(), kind, **options)
     return content.getvalue()

@@ -140,4 +140,4 @@ def test_a_cache_that_cannot_be_written_is_done_without(photos, encoder, tmp_pat
 def test_without_weights_or_network_the_message_names_the_way_out(cli, photos, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    assert "pass it as --encoder" in cli("embed", photos, "--out", "f.npz", status=2).stderr
+    assert "pass it as --encoder" in cli("embed", photos / "test", "--out", "f.npz", status=2).stderr

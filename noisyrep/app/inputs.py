@@ -50,7 +50,12 @@ class Inputs:
             warn("The data holds no images, so --encoder and --image-size have no effect.")
         if isinstance(examples.content, pd.DataFrame):
             return cls(columns=plan_columns(examples.content))
-        return cls(Encoder(**examples.encoder) if examples.encoder else None, width=examples.content.shape[1])
+        return cls._behind(examples, examples.content.shape[1])
+
+    @classmethod
+    def _behind(cls, features: Examples, width: int) -> "Inputs":
+        "What a file of features says that it was made from."
+        return cls.from_json({"encoder": None, "columns": None, **features.made_by, "width": width})
 
     def check(self, examples: Examples) -> None:
         "Refuse data of another kind than the training data."
@@ -72,7 +77,11 @@ class Inputs:
                     f"The model takes {self.width} features a row, and this data has {content.shape[1]}. "
                     "Make them as the training features were made."
                 )
-            made = Encoder(**examples.encoder) if examples.encoder else None
+            made, columns = (behind := self._behind(examples, content.shape[1])).encoder, behind.columns
+            if columns and self.columns and columns != self.columns:
+                raise InputError(
+                    "These features encode a table otherwise than the model does. Give the table itself."
+                )
             if (
                 made
                 and self.encoder

@@ -18,6 +18,7 @@ from .inputs import Inputs
 from ..base.errors import InputError, first_line, some
 from ..base.files import read_json, write_json
 from ..base.progress import warn
+from ..data.labels import whole_numbers
 from ..probes.calibration import chance_wrong
 from ..probes.familiarity import Familiarity
 from ..probes.forest import Forest
@@ -46,6 +47,11 @@ class Model:
         columns = {"label": classes[p.argmax(axis=1)], "confidence": p.max(axis=1)}
         columns["unfamiliar"] = self.familiarity(x, self.head.linear)
         if (labelled := pd.notna(given)).any():
+            plain = whole_numbers([*classes, *given[labelled]])
+            spelt = {b: a for a, b in plain.items() if b not in classes} | {
+                a: b for a, b in plain.items() if a not in classes
+            }
+            given = np.array([spelt.get(name, name) for name in given], object)
             index = classes.get_indexer(given)
             if (new := labelled & (index < 0)).any():
                 warn(

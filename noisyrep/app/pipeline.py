@@ -24,20 +24,21 @@ import pandas as pd
 from .inputs import Inputs
 from .model import Model
 from .report import Preview, previews, render_report
-from .run import RUN_FORMAT, Run, check_run_folder, spare_inputs
+from .run import RUN_FORMAT, Run, check_out_file, check_run_folder
 from ..base.errors import InputError, some
-from ..base.files import check_writable, new_entries, write_json
+from ..base.files import new_entries, write_json
 from ..base.progress import collect_warnings, log, warn
 from noisyrep.data.examples import (
     Data,
     Examples,
     Location,
+    as_path,
     read_examples,
     require_distinct,
     splits,
     write_features,
 )
-from ..data.labels import case_variants, read_trusted
+from ..data.labels import read_trusted, spelling_variants
 from ..data.tables import write_csv
 from ..probes.classifier import FEWEST_EXAMPLES, RobustClassifier
 from ..probes.familiarity import Familiarity
@@ -45,8 +46,8 @@ from ..probes.wrong_labels import ranked_labels
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #01ab81bd
 def _paths(given: Location | Sequence[Location] | None) -> list[Path]:
-    items = [given] if isinstance(given, str | os.PathLike) else given or []
-    return [Path(item).expanduser() for item in items]
+    items = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    return [as_path(item, "trusted") for item in items]
 
 
 def _name(data: object) -> str:
@@ -59,8 +60,13 @@ def _name(data: object) -> str:
     )
 
 
-def _check_classes(labels: np.ndarray, label_column: str) -> None:
-    counts = Counter(labels[pd.notna(labels)])
+def _check_classes(given: np.ndarray, trusted: np.ndarray, label_column: str) -> None:
+    usual, verified = (Counter(labels[pd.notna(labels)]) for labels in (given, trusted))
+    if usual and (new := verified.keys() - usual.keys()):
+        warn(
+            f"These trusted labels are not among the given ones, and become new classes: {some(sorted(new))}."
+        )
+    counts = usual + verified
     if not counts:
         raise InputError(
             "The data has no labels. Put images in a folder for each class, "
@@ -81,17 +87,20 @@ def _check_classes(labels: np.ndarray, label_column: str) -> None:
 
 def _read_test(test: Data, labels: Location | None, train: Examples, columns: tuple[str, str]) -> Examples:
     examples = read_examples(test, None, *columns)
+    if pd.isna(examples.labels).all():  # --label-column may be meant for the label file alone
+        examples = read_examples(test, None, columns[0])
     if labels is not None and set(examples.ids).isdisjoint(train.ids) and len(set(examples.labels)) == 1:
         examples = read_examples(test, labels, *columns)  # one label file for both parts
     if pd.isna(examples.labels).all():
         raise InputError(
-            "The test data has no labels. Give it class folders or a label column, or leave out --test."
+            f"The test data has no labels. Give it class folders or a column {columns[1]!r}, "
+            "or leave out --test."
         )
     return examples
 
 
 def _join_spellings(*columns: np.ndarray) -> None:
-    if joined := case_variants(np.concatenate(columns)):
+    if joined := spelling_variants(np.concatenate(columns)):
         for column in columns:
             column[:] = [joined.get(name, name) for name in column]
 
@@ -104,8 +113,15 @@ def _summary(fitted: RobustClassifier, given: np.ndarray, trusted: np.ndarray) -
             f"Classes with fewer than {FEWEST_EXAMPLES} examples cannot be checked, and are not flagged: "
             f"{some(rare)}."
         )
+    sizes = zip(classes, fitted.class_sizes_, strict=True)
+    carrying = Counter(given)
+    if lost := [name for name, size in sizes if size < 0.05 * carrying[name]]:
+        warn(
+            f"Hardly any example seems to belong to {some(lost)}. If these classes are real, "
+            "pass a few of each as --trusted."
+        )
     if not fitted.choices_["informative"]:
-        warn("The features predict the labels no better than chance, so no label can be judged.")
+        warn("There are too few examples, or the features say too little, for any label to be judged.")
     return {
         "n_examples": len(given),
         "classes": classes,
@@ -150,6 +166,10 @@ def fit_examples(
         {"id": train.ids[row], "reason": "dropped in review"} for row in features.rows[~kept]
     ]
     given, trusted = train.labels[rows], trusted[rows]
+    if len(rows) < len(train.ids) and len({*given, *trusted} - {None}) < 2:
+        raise InputError(
+            f"Fewer than two classes are left, as {len(skipped):,} examples are dropped or unreadable."
+        )
 
     log.info(f"Fitting the head on {len(x):,} examples with {x.shape[1]:,} features")
     fitted = RobustClassifier(settings["seed"]).fit(x, given, trusted)
@@ -230,11 +250,13 @@ def fit(
             if test is None and parts[1] and any(entry.is_dir() for entry in parts[1].iterdir()):
                 test = parts[1]
         train = read_examples(data, labels, id_column, names[0])
+        if id_column != "id" and not train.has_ids and labels is None and not trusted_files:
+            raise InputError(f"The table has no column {id_column!r}. Check --id-column.")
         require_distinct(train.ids)
         verified = read_trusted(trusted_files, train.ids, id_column)
         held = None if test is None else _read_test(test, labels, train, (id_column, names[0]))
         _join_spellings(train.labels, verified[0], *([held.labels] if held else []))
-        _check_classes(np.concatenate([train.labels, verified[0]]), names[0])
+        _check_classes(train.labels, verified[0], names[0])
         if unlabelled := [train.ids[row] for row in np.flatnonzero(pd.isna(train.labels))]:
             warn(f"{len(unlabelled):,} examples have no label, and get a suggested one: {some(unlabelled)}.")
         inputs = Inputs.suited_to(train, encoder, image_size, device)
@@ -255,7 +277,7 @@ def fit(
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #0876f739
 def embed(
-    data: Data,  # images, as a folder, a table of paths or a list; a table's columns are encoded as numbers
+    data: Data,  # images, as a folder, a table of paths or a list; or a table, less its `id` and `label`
     out: Location
     | None = None,  # an .npz file to write as well, with the labels; `fit` and `predict` take it
     *,
@@ -266,14 +288,11 @@ def embed(
     "The features that `fit` would use."
     target = None if out is None else Path(out).expanduser()
     if target:
-        if target.suffix.lower() != ".npz":
-            raise InputError(f"Features are stored as .npz. Use --out {target.name}.npz.")
-        check_writable(target, folder=False)
-        spare_inputs([target], [data])
+        check_out_file(target, ".npz", [data])
     examples = read_examples(data)
     inputs = Inputs.suited_to(examples, encoder, image_size, device)
     features = inputs.features(examples, device)
     ids = [examples.ids[row] for row in features.rows]
     if target:
-        write_features(target, features.x, ids, examples.labels[features.rows], inputs.to_json()["encoder"])
+        write_features(target, features.x, ids, examples.labels[features.rows], inputs.to_json())
     return features.x, np.array(ids, str)

@@ -27,7 +27,7 @@ RUN_FORMAT = 1
 _ENTRIES = ("labels.csv", "summary.json", "model", "report.html")
 
 
-def spare_inputs(outputs: list[Path], inputs: list[Any]) -> None:
+def _spare_inputs(outputs: list[Path], inputs: list[Any]) -> None:
     "Refuse to write over a file that the same command reads."
     written = {path.resolve() for path in outputs}
     for source in (Path(item).expanduser() for item in inputs if isinstance(item, str | Path)):
@@ -37,11 +37,19 @@ def spare_inputs(outputs: list[Path], inputs: list[Any]) -> None:
             )
 
 
+def check_out_file(path: Path, suffix: str, inputs: list[Any]) -> None:
+    "Refuse a destination that is misnamed, cannot be written, or is an input."
+    check_writable(path, folder=False)
+    if path.suffix.lower() != suffix:
+        raise InputError(f"The output is a {suffix} file. Use --out {path.with_suffix(suffix)}.")
+    _spare_inputs([path], inputs)
+
+
 def check_run_folder(folder: Path, inputs: list[Any]) -> None:
     "Refuse a destination where a run would destroy something."
     check_writable(folder, folder=True)
     settle(folder)
-    spare_inputs([folder / name for name in _ENTRIES], inputs)
+    _spare_inputs([folder / name for name in _ENTRIES], inputs)
     taken = [name for name in _ENTRIES if (folder / name).exists()]
     if taken and not (folder / "model" / "model.json").is_file():
         raise InputError(
@@ -103,8 +111,7 @@ class Run:
         "Classify new data. An image that cannot be read is left out, with a warning."
         model, target = self._model, None if out is None else Path(out).expanduser()
         if target:
-            check_writable(target, folder=False)
-            spare_inputs([target], [data, labels, *(self.folder / name for name in _ENTRIES)])
+            check_out_file(target, ".csv", [data, labels, *(self.folder / name for name in _ENTRIES)])
         examples = read_examples(data, labels, model.id_column, model.label_column)
         features = model.inputs.features(examples, device)
         table = model.predictions(features.x, examples.labels[features.rows], probabilities)

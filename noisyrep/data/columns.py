@@ -23,25 +23,31 @@ _WITH_POINT = r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?"
 _WITH_COMMA = r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d*)?(?:[eE][+-]?\d+)?"
 
 
-def _numbers(column: pd.Series, decimal: str) -> np.ndarray:
+def _bare(column: pd.Series) -> pd.Series:
+    text = as_text(column).str.normalize("NFKC").str.replace("[ '$€£%]", "", regex=True).str.replace("−", "-")
+    return text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+
+
+def _decimal_mark(column: pd.Series, usual: str) -> str:
+    "The mark that fits more of the values, or else the usual one."
+    if pd.api.types.is_numeric_dtype(column):
+        return usual
+    text = _bare(column)
+    lead = text.str.fullmatch(_WITH_COMMA).sum() - text.str.fullmatch(_WITH_POINT).sum()
+    return "," if lead > 0 else "." if lead < 0 else usual
+
+
+def _numbers(column: pd.Series, usual: str) -> np.ndarray:
     "A column's values, with NaN for whatever is not a finite number."
     if not pd.api.types.is_numeric_dtype(column):
-        text = (
-            as_text(column)
-            .str.normalize("NFKC")
-            .str.replace("[ '$€£%]", "", regex=True)
-            .str.replace("−", "-")
-        )
-        text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
-        if decimal == "," or text.str.contains(",", regex=False).any():
-            lead = text.str.fullmatch(_WITH_COMMA).sum() - text.str.fullmatch(_WITH_POINT).sum()
-            if lead > 0 or (lead == 0 and decimal == ","):
-                text = text.where(text.str.fullmatch(_WITH_COMMA)).str.replace(".", "").str.replace(",", ".")
-            else:
-                text = text.where(text.str.fullmatch(_WITH_POINT)).str.replace(",", "")
+        text = _bare(column)
+        if _decimal_mark(column, usual) == ",":
+            text = text.where(text.str.fullmatch(_WITH_COMMA)).str.replace(".", "").str.replace(",", ".")
+        else:
+            text = text.where(text.str.fullmatch(_WITH_POINT)).str.replace(",", "")
         column = pd.to_numeric(text, errors="coerce")
     values = column.to_numpy(np.float64, na_value=np.nan)
-    return np.where(np.isfinite(values), values, np.nan)
+    return np.where(np.abs(values) < 1e30, values, np.nan)
 
 
 _ISO = "ISO8601"
@@ -103,18 +109,18 @@ class Column:
     fill: float = 0.0
     marks_gaps: bool = False
     levels: list[str] = field(default_factory=list)
-    date_format: str = ""
+    form: str = ""  # a number's decimal mark, or a date's format
 
     @property
     def used(self) -> bool:
         "Whether it gives any feature."
         return self.kind in ("number", "date", "category")
 
-    def encode(self, column: pd.Series, decimal: str) -> np.ndarray:
+    def encode(self, column: pd.Series) -> np.ndarray:
         "(n, m) features."
         if self.kind == "category":
             return pd.Index(self.levels).get_indexer(_levels(column))[:, None] == np.arange(len(self.levels))
-        values = _numbers(column, decimal) if self.kind == "number" else _days(column, self.date_format)
+        values = (_numbers if self.kind == "number" else _days)(column, self.form)
         gaps = np.isnan(values)
         if gaps.any() and (odd := gaps & _present(column)).any():
             warn(
@@ -132,13 +138,13 @@ def _plan(name: str, column: pd.Series, decimal: str) -> Column:
     if re.search(r"(?i:(^|[\s_.])(uu)?id$)|[a-z]I[dD]$", name) and column.nunique() > 0.9 * len(column):
         return Column(name, "identifier")
     for kind in ("number", "date") if not pd.api.types.is_bool_dtype(column) else ():
-        form = _date_format(column) if kind == "date" else ""
-        values = _days(column, form) if form else _numbers(column, decimal)
+        form = _decimal_mark(column, decimal) if kind == "number" else _date_format(column)
+        values = (_numbers if kind == "number" else _days)(column, form)
         if (read := ~np.isnan(values)).sum() >= 0.9 * present.sum():
             whole = read.all() and len(values) >= 20 and (values % 1 == 0).all()
             if kind == "number" and whole and len(np.unique(values)) == len(values) == np.ptp(values) + 1:
                 return Column(name, "identifier")  # row numbers, which often follow the classes
-            return Column(name, kind, float(np.nanmedian(values)), not read.all(), date_format=form)
+            return Column(name, kind, float(np.nanmedian(values)), not read.all(), form=form)
     counts = _levels(column).value_counts().sort_index().sort_values(ascending=False, kind="stable")
     common = counts[counts > 1][:_MOST_LEVELS]
     if common.drop("", errors="ignore").sum() < 0.2 * present.sum():
@@ -165,5 +171,4 @@ def encode_table(table: pd.DataFrame, plan: Sequence[Column]) -> np.ndarray:
         raise InputError(
             f"The table lacks the columns {some(absent)}, which the model was trained on. Add them."
         )
-    decimal = table.attrs.get("decimal", ".")
-    return np.hstack([column.encode(table[own], decimal) for column, own in found], dtype=np.float64)
+    return np.hstack([column.encode(table[own]) for column, own in found], dtype=np.float64)

@@ -11,7 +11,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -37,7 +37,17 @@ class Examples:
     ids: list[str]
     labels: np.ndarray  # text, or None
     content: list[Picture] | np.ndarray | pd.DataFrame  # images, features, or a table's other columns
-    encoder: dict[str, Any] | None = None  # what made the features, if the file says so
+    made_by: dict[str, Any] = field(default_factory=dict)  # a feature file's `encoder` or `columns`
+    has_ids: bool = True  # False for a table whose ids are its row numbers
+
+
+def as_path(location: object, argument: str) -> Path:
+    "An argument that has to be a path."
+    if not isinstance(location, str | os.PathLike):
+        raise InputError(
+            f"{argument}= takes the path of a file, not a {type(location).__name__}. Save it as CSV first."
+        )
+    return Path(location).expanduser()
 
 
 def _unlabelled(count: int) -> np.ndarray:
@@ -52,13 +62,21 @@ def _printable(path: Path) -> str:
     return os.fsencode(path.as_posix()).decode("utf-8", "backslashreplace")
 
 # %% ../../nbs/3_data/04_examples.ipynb #d5e6e4ea
-def _from_folder(folder: Path) -> Examples:
+_TRAINING, _HELD_OUT = ("train", "training"), ("test", "testing", "val", "valid", "validation")
+
+
+def _from_folder(folder: Path, labelled_elsewhere: bool) -> Examples:
     paths = find_images(folder)
     if not paths:
         raise InputError(
             f"There are no images in {folder}. Give a folder with a subfolder of images for each class."
         )
     ids = [_printable(path.relative_to(folder)) for path in paths]
+    tops = {name.partition("/")[0].lower() for name in ids}
+    if not labelled_elsewhere and tops & set(_TRAINING) and tops & set(_HELD_OUT):
+        raise InputError(
+            f"The subfolders of {folder} are splits and not classes. Give one of them as the data."
+        )
     return Examples(
         ids, label_array([name.partition("/")[0] if "/" in name else "" for name in ids]), [*paths]
     )
@@ -67,8 +85,8 @@ def _from_folder(folder: Path) -> Examples:
 def splits(folder: Path) -> tuple[Path, Path | None] | None:
     "The training and test parts of a folder whose subfolders are splits and not classes."
     parts = {path.name.lower(): path for path in folder.glob("*") if path.is_dir() and not is_clutter(path)}
-    held = [parts.pop(name) for name in ("test", "testing", "val", "valid", "validation") if name in parts]
-    if list(parts) in (["train"], ["training"]):
+    held = [parts.pop(name) for name in _HELD_OUT if name in parts]
+    if len(parts) == 1 and set(parts) <= set(_TRAINING):
         return parts.popitem()[1], held[0] if held else None
     return None
 
@@ -122,15 +140,15 @@ def _from_feature_file(path: Path) -> Examples:
         examples.ids = as_text(pd.Series(arrays["ids"].ravel().tolist())).tolist()
     if "labels" in arrays:
         examples.labels = label_array(arrays["labels"].ravel().tolist())
-    examples.encoder = note.get("encoder")
+    examples.made_by = note
     return examples
 
 
 def write_features(
-    path: Path, features: np.ndarray, ids: Sequence[str], labels: np.ndarray, encoder: dict[str, Any] | None
+    path: Path, features: np.ndarray, ids: Sequence[str], labels: np.ndarray, made_by: dict[str, Any]
 ) -> None:
     "Store features as an `.npz` file that `read_examples` takes."
-    note = json.dumps({"format_version": _FEATURES_FORMAT, "encoder": encoder})
+    note = json.dumps({"format_version": _FEATURES_FORMAT, **made_by})
     arrays: dict[str, Any] = {"features": features, "ids": np.array(ids, str), "noisyrep": np.array(note)}
     if pd.notna(labels).any():
         arrays["labels"] = np.array([label or "" for label in labels], str)
@@ -158,6 +176,7 @@ def _from_table(table: pd.DataFrame, folder: Path, id_column: str, label_column:
         _numbered(len(table)) if ids is None else ids.tolist(),
         label_array(table[labels_in]) if labels_in else _unlabelled(len(table)),
         rest if paths is None else [folder / name for name in paths],
+        has_ids=ids is not None,
     )
 
 # %% ../../nbs/3_data/04_examples.ipynb #e4daac19
@@ -185,10 +204,10 @@ def _from_memory(data: Any) -> Examples:
     return _from_array(array, "the array")
 
 
-def _from_path(path: Path, id_column: str, label_column: str) -> Examples:
+def _from_path(path: Path, id_column: str, label_column: str, labelled_elsewhere: bool) -> Examples:
     suffix = path.suffix.lower()
     if path.is_dir():
-        return _from_folder(path)
+        return _from_folder(path, labelled_elsewhere)
     if not path.exists():
         raise InputError(f"There is no file or folder {path}. Check the path.")
     if suffix in (".npz", ".npy"):
@@ -210,12 +229,12 @@ def read_examples(
     if isinstance(data, pd.DataFrame):
         examples = _from_table(checked_table(data, "The table"), Path(), id_column, label_column)
     elif isinstance(data, str | os.PathLike):
-        examples = _from_path(Path(data).expanduser(), id_column, label_column)
+        examples = _from_path(Path(data).expanduser(), id_column, label_column, labels is not None)
     else:
         examples = _from_memory(data)
     if labels is not None:
         require_distinct(examples.ids)
-        examples.labels = read_labels(Path(labels).expanduser(), examples.ids, id_column, label_column)
+        examples.labels = read_labels(as_path(labels, "labels"), examples.ids, id_column, label_column)
     return examples
 
 

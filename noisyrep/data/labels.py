@@ -6,9 +6,10 @@
 __all__ = []
 
 # %% ../../nbs/3_data/03_labels.ipynb #985432b6
+import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,7 @@ def match_ids(wanted: Sequence[str], ids: Sequence[str]) -> np.ndarray:
     "The position in `ids` of each wanted id, or -1."
     position = {name: i for i, name in enumerate(ids)}
     found = {name: position[name] for name in wanted if name in position}
+    exact = len(found)
     for form in (_tidy, _tail(1000), _tail(3), _tail(2), _tail(1)):
         if not (left := {name: form(name) for name in wanted if name not in found}):
             break
@@ -49,6 +51,15 @@ def match_ids(wanted: Sequence[str], ids: Sequence[str]) -> np.ndarray:
         examples, names = Counter(keys), Counter(left.values())
         free = {key: i for i, key in enumerate(keys) if examples[key] == 1 and i not in taken}
         found |= {name: free[key] for name, key in left.items() if key in free and names[key] == 1}
+    whole = _tail(1000)
+    paths = {
+        name: sorted(("/" + whole(name), "/" + whole(ids[i])), key=len)
+        for name, i in list(found.items())[exact:]
+    }
+    if moved := [
+        f"{name} as {ids[found[name]]}" for name, (short, long) in paths.items() if not long.endswith(short)
+    ]:
+        warn(f"{len(moved):,} ids are matched by file name, although their folders differ: {some(moved, 2)}.")
     return np.array([found.get(name, -1) for name in wanted], int)
 
 # %% ../../nbs/3_data/03_labels.ipynb #9a1eba32
@@ -99,6 +110,8 @@ def read_trusted(
     )  # no label is empty, so "" can mean drop
     for path in paths:
         table = read_table(path, (id_column, "id", "label"))
+        if find_column(table, "label") is None and find_column(table, "decision"):
+            table["label"] = ""
         labels = label_array(
             _column(table, path, "A trusted file keeps its labels in a column 'label'.", "label")
         )
@@ -113,19 +126,25 @@ def read_trusted(
     return np.where(agreed == drop, np.array(None), agreed), agreed == drop
 
 # %% ../../nbs/3_data/03_labels.ipynb #f30ff873
-def case_variants(labels: np.ndarray) -> dict[str, str]:
-    "The rare spellings among `labels`, each with the common one that it stands for."
-    counts, groups, joined = Counter(labels[pd.notna(labels)]), defaultdict(list), dict[str, str]()
+def whole_numbers(names: Iterable[str]) -> dict[str, str]:
+    "Each name such as '3.0' whose whole number is a name too, with that name."
+    names = set(names)
+    return {
+        name: name[:-2] for name in sorted(names) if re.fullmatch(r"-?\d+\.0", name) and name[:-2] in names
+    }
+
+
+def spelling_variants(labels: np.ndarray) -> dict[str, str]:
+    "The other spellings among `labels`, each with the one that it stands for."
+    counts, groups = Counter(labels[pd.notna(labels)]), defaultdict(list)
+    joined = whole_numbers(counts)
     for name, _ in counts.most_common():
         groups[name.casefold()].append(name)
     for common, *others in groups.values():
         joined |= {name: common for name in others if counts[name] * 10 <= counts[common]}
     if joined:
-        warn(f"Rare spellings are read: {some(f'{rare} as {common}' for rare, common in joined.items())}.")
-    if apart := [
-        " and ".join(kept)
-        for group in groups.values()
-        if len(kept := [n for n in group if n not in joined]) > 1
-    ]:
+        warn(f"These spellings are read: {some(f'{rare} as {common}' for rare, common in joined.items())}.")
+    kept = ([name for name in group if name not in joined] for group in groups.values())
+    if apart := [" and ".join(group) for group in kept if len(group) > 1]:
         warn(f"Labels that differ only in case are kept as separate classes: {some(apart)}.")
     return joined

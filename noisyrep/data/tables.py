@@ -23,6 +23,7 @@ import pandas as pd
 
 from ..base.errors import InputError, first_line, some
 from ..base.files import new_file
+from ..base.progress import warn
 
 # %% ../../nbs/3_data/00_tables.ipynb #f719c31a
 _FORMULA = r"'*[=+\-@\t\r]"
@@ -82,7 +83,12 @@ def _header_index(rows: Sequence[Sequence[str]], expected: Collection[str]) -> i
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     full = [i for i, count in enumerate(filled) if count > 0.6 * max(filled)]
     named = [i for i, row in enumerate(rows) if _names_one(row, expected) and filled[i] >= 0.5 * max(filled)]
-    return (named or full or [0])[0]
+    first = (full or [0])[0]
+    # A row as full as the table, with no number in it, is a header even if a later cell happens to read "ID".
+    is_header = filled[first] == max(filled) > 2 and not any(
+        re.fullmatch(r"[-\d.,/: ]+", c) for c in rows[first]
+    )
+    return first if is_header or not named else named[0]
 
 
 def _decode(raw: bytes) -> str:
@@ -96,6 +102,16 @@ def _decode(raw: bytes) -> str:
         return raw.decode("utf-8-sig")
     except UnicodeDecodeError:
         return raw.decode("cp1252")
+
+
+def _check_quotes(cells: pd.DataFrame, delimiter: str, path: Path) -> None:
+    "Warn of a cell that holds what look like whole rows."
+    for cell in (cell for _, column in cells.items() for cell in column[column.str.contains("\n")]):
+        inner = cell.split("\n")[1:-1]
+        if inner and all(line.count(delimiter) >= cells.shape[1] - 1 for line in inner):
+            warn(
+                f"A quotation mark in {path.name}, before {cell[:20]!r}, swallows {len(inner) + 1} rows. Remove it."
+            )
 
 
 def _read_delimited(path: Path, expected: Collection[str]) -> pd.DataFrame:
@@ -124,6 +140,8 @@ def _read_delimited(path: Path, expected: Collection[str]) -> pd.DataFrame:
         na_filter=False,
         skipinitialspace=True,
     )
+    if '"' in text and cells.shape[1] > 1:
+        _check_quotes(cells, delimiter, path)
     cells.attrs["decimal"] = "," if delimiter == ";" else "."
     return cells
 
@@ -171,7 +189,6 @@ def read_table(
     try:
         if suffix == ".parquet":
             table = pd.read_parquet(path)
-            table = table.reset_index(drop=not any(table.index.names))
         elif suffix in (".jsonl", ".ndjson"):
             lines = re.split(r"[\r\n]+", _decode(path.read_bytes()))
             table = pd.DataFrame([dict(json.loads(line)) for line in lines if line.strip()], dtype=object)
@@ -190,6 +207,8 @@ def checked_table(table: pd.DataFrame, source: str) -> pd.DataFrame:
     "A table that has rows, numbered from 0, and distinct column names."
     if table.empty:
         raise InputError(f"{source} has no rows. A table needs a header and at least one row below it.")
+    if kept := [name for name in table.index.names if name is not None and name not in table.columns]:
+        table = table.reset_index(kept)
     names = [str(name).strip() for name in table.columns]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{source} has more than one column named {some(repeated)}. Give each its own name.")

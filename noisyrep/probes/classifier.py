@@ -44,6 +44,10 @@ def encode_labels(y: ArrayLike, trusted: ArrayLike | None) -> tuple[np.ndarray, 
             "Give one for each row, with None or NaN where the label is not verified."
         )
     values = [value for column in (given, checked) for value in pd.unique(column[~pd.isna(column)]).tolist()]
+    if checked.dtype == bool and pd.api.types.infer_dtype(given) != "boolean":
+        raise InputError("trusted holds labels and is not a mask. Pass np.where(mask, y, None).")
+    if "nan" in values and "nan" not in given.tolist():
+        raise InputError("trusted holds the text 'nan', as numpy makes of NaN among strings. Use None there.")
     try:
         names = sorted(set(values))
     except TypeError:
@@ -63,8 +67,23 @@ def encode_labels(y: ArrayLike, trusted: ArrayLike | None) -> tuple[np.ndarray, 
     given, checked = (index.get_indexer(column.astype(object)) for column in (given, checked))
     return classes, Labels(given, checked, len(names))
 
+# %% ../../nbs/7_probes/08_classifier.ipynb #05eb9994
+def _without_copies(x: np.ndarray, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+    "The rows to fit on, and the place among them of every row that has a label."
+    known = np.flatnonzero(labels.best >= 0)
+    keys = [hash((x[row].tobytes(), labels.given[row], labels.trusted[row])) for row in known]
+    place = pd.factorize(np.array(keys))[0]
+    rows = known[np.unique(place, return_index=True)[1]]
+    if len(rows) < len(known):
+        sample = x[rows[:: len(rows) // 1000 + 1]]
+        ties = [((np.unique(column, return_counts=True)[1] / len(sample)) ** 2).sum() for column in sample.T]
+        if np.log(ties).sum() + np.log(len(known)) > np.log(0.01):
+            return known, np.arange(len(known))
+    return rows, place
+
 # %% ../../nbs/7_probes/08_classifier.ipynb #d635ece4
 FEWEST_EXAMPLES = 5
+LARGEST_FEATURE = 1e30
 
 
 def _judge_labels(q: np.ndarray, labels: Labels, trust: float) -> np.ndarray:
@@ -124,12 +143,21 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(
                 f"There are {len(x)} rows of features and {len(labels.given)} labels. Give one of each."
             )
+        if max(x.max(), -x.min()) > LARGEST_FEATURE:
+            raise InputError(
+                f"A feature lies beyond ±{LARGEST_FEATURE:g}. Rescale it, or fill it in if it marks a gap."
+            )
         known = labels.best >= 0
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         q = np.empty((labels.k, len(x)))
-        self._head, q[:, known], self.choices_ = fit_head(
-            x if known.all() else x[known], labels[known], rng, None if opinion is None else opinion[:, known]
+        rows, place = _without_copies(x, labels)
+        self._head, posterior, self.choices_ = fit_head(
+            x if len(rows) == len(x) else x[rows],
+            labels[rows],
+            rng,
+            None if opinion is None else opinion[:, rows],
         )
+        q[:, known] = posterior[:, place]
         q[:, ~known] = self._head(x[~known]).T
         q[:, labels.trusted >= 0] = np.eye(labels.k)[:, labels.trusted[labels.trusted >= 0]]
         p_wrong = _judge_labels(q, labels, self._head.trust)

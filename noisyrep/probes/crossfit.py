@@ -74,6 +74,12 @@ class CrossFit:
             summed[others[fold]] += moments
         return total, summed
 
+    def blank(self, labels: Labels) -> np.ndarray:
+        "Weights that predict the labels' frequencies."
+        weights = np.zeros((len(self.folds), labels.k, self.z.shape[1]), np.float32)
+        weights[..., -1] = np.log(labels.shares)
+        return weights
+
     def label_moments(self, labels: Labels) -> np.ndarray:
         "Each model's moments, taking the labels at their word."
         one_hot = np.eye(labels.k, dtype=np.float32)

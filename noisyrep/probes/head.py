@@ -111,6 +111,13 @@ def _blend(
         return blended, float(weights[0]), float(weights[1])
     return verdict, 1.0, 0.0
 
+# %% ../../nbs/7_probes/07_robust_head.ipynb #e6d18a40
+def _believe_labels(cross: CrossFit, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+    cross = replace(cross, each=map)
+    weights = cross.logistic(cross.blank(labels), 0.3, 30, cross.label_moments(labels))
+    p = (softmax(cross.held_out(weights)) + labels.shares[:, None]) / 2
+    return weights, Noise.guess(labels, rate=0.01).posterior(p)
+
 # %% ../../nbs/7_probes/07_robust_head.ipynb #1feb9ab3
 @dataclass(frozen=True)
 class Head:
@@ -151,19 +158,24 @@ def fit_head(
     if narrow and opinion is None:
         forest, held_out = grow_forest(x[order], labels, rng)
         verdict, own_weight, forest_weight = _blend(verdict, held_out, labels, trust, by_class)
-    weights = verdict.scale * own_weight * best.weights.mean(axis=0, dtype=np.float64)
-    weights[:, -1] += verdict.offset[:, 0]
-    linear = replace(lift, projection=lift.projection @ weights.T)
-    head = Head(linear, forest if forest_weight else None, verdict.scale * forest_weight, trust)
+    weights, forest_weight = verdict.scale * own_weight * best.weights, verdict.scale * forest_weight
+    weights[..., -1] += verdict.offset[:, 0]
     if opinion is not None:
         verdict = _blend(verdict, opinion[:, order], labels, trust, by_class)[0]
+    if can_judge := informative(verdict, labels):
+        q = verdict.noise.posterior(verdict.p)
+    else:
+        (weights, q), forest_weight, trust = _believe_labels(cross, labels), 0.0, 0.0
+
+    linear = replace(lift, projection=lift.projection @ weights.mean(axis=0, dtype=np.float64).T)
     chosen = {
         "cluster_trust": trust,
         "radial_features": bool(choice.gamma),
         "forest": bool(forest_weight),
-        "informative": informative(verdict, labels),
+        "informative": can_judge,
     }
-    noise = verdict.noise
-    if not chosen["informative"]:  # nothing speaks against any label
-        noise = Noise.guess(labels, rate=0.01)
-    return head, noise.posterior(verdict.p)[:, np.argsort(order)], chosen
+    return (
+        Head(linear, forest if forest_weight else None, forest_weight, trust),
+        q[:, np.argsort(order)],
+        chosen,
+    )

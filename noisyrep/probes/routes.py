@@ -32,9 +32,8 @@ class Candidate:
 
     def corrected(self, cross: CrossFit, sharpness: float = 1.0) -> np.ndarray:
         "Each model's moments after it has corrected its own training labels."
-        return cross.posterior_moments(
-            sharpness * self.at_scale(self.verdict.scale), self.verdict.noise.evidence
-        )
+        weights = sharpness * self.at_scale(self.verdict.scale)
+        return cross.posterior_moments(weights, self.verdict.noise.evidence)
 
 # %% ../../nbs/7_probes/06_routes.ipynb #da714b81
 def renamed(candidate: Candidate, labels: Labels) -> Candidate:
@@ -60,9 +59,12 @@ def ramp(value: float, low: float, high: float) -> float:
 
 
 def informative(verdict: Verdict, labels: Labels) -> bool:
-    "Whether the features predict the labels better than their frequencies do."
-    blind = np.log(labels.shares[labels.best])
-    return clearly_better(verdict.fit, blind + 1 / len(blind), errors=1)
+    "Whether the features predict the labels better than their frequencies do, by odds of about 50 to 1."
+    # On useless features held-out scores lean away from the labels, which a swap of the classes would "explain".
+    best = labels.best
+    agrees = verdict.p[best, np.arange(len(best))].mean() > verdict.noise.prior[best].mean()
+    gain = (float(verdict.fit.mean()) - labels.blind_fit) * len(best)
+    return gain > 4 and bool(agrees or (labels.trusted >= 0).any())
 
 
 def _settled(before: Verdict, now: Verdict, labels: Labels, turn: int) -> bool:
@@ -76,13 +78,8 @@ def _settled(before: Verdict, now: Verdict, labels: Labels, turn: int) -> bool:
     return not (moved or shrinking or contradicted)
 
 
-def find_clusters(
-    cross: CrossFit, labels: Labels, shrinkage: float
-) -> tuple[Candidate, float, Noise]:  # the clusters; their separation; the noise that shows without them
-    "Let Gaussian classes settle on the features."
-    weights = cross.gaussian(cross.label_moments(labels), shrinkage)
+def _settle(cross: CrossFit, labels: Labels, weights: np.ndarray, shrinkage: float) -> Candidate:
     scores = cross.held_out(weights)
-    first = judge(scores, labels, Noise.guess(labels), by_class=False)
     now = Candidate(weights, judge(scores, labels, Noise.counted(scores, labels), rounds=1, trust=1))
     for turn in range(25):
         before, weights = now.verdict, cross.gaussian(now.corrected(cross), shrinkage)
@@ -90,6 +87,20 @@ def find_clusters(
         now = renamed(now, labels)
         if (turn and now.verdict.certainty < 0.7) or _settled(before, now.verdict, labels, turn):
             break
+    return now
+
+
+def find_clusters(
+    cross: CrossFit, labels: Labels, shrinkage: float
+) -> tuple[Candidate, float, Noise]:  # the clusters; their separation; the noise that shows without them
+    "Let Gaussian classes settle on the features."
+    moments = cross.label_moments(labels)
+    weights = cross.gaussian(moments, shrinkage)
+    first = judge(cross.held_out(weights), labels, Noise.guess(labels), by_class=False)
+    now = _settle(cross, labels, weights, shrinkage)
+    if labels.shares.max() > 3 * labels.shares.min():
+        other = _settle(cross, labels, cross.logistic(cross.blank(labels), 0.3, 10, moments), shrinkage)
+        now = max(now, other, key=lambda c: c.verdict.fit.mean() + np.log(c.verdict.certainty))
     explained = [float(verdict.fit.mean()) - labels.blind_fit for verdict in (first, now.verdict)]
     faithful = explained[1] > 0.95 * explained[0] and informative(now.verdict, labels)
     return now, ramp(now.verdict.certainty, 0.85, 0.92) * faithful, first.noise
@@ -103,7 +114,8 @@ def follow_clusters(
     slopes = weights[..., :-1] - weights[..., :-1].mean(axis=1, keepdims=True)
     freedom = (labels.k - 1) * (cross.variances / (cross.variances + shrinkage)).sum()
     penalty = float(freedom / ((slopes**2).sum() / len(slopes) + 1e-6))
-    weights = cross.logistic(weights, 4 * penalty, steps=6, evidence=noise.evidence, sharpness=1 + trust)
+    if even := 1 - ramp(noise.prior.max() / noise.prior.min(), 2, 5):
+        weights = cross.logistic(weights, 4 * penalty, 6, evidence=noise.evidence, sharpness=1 + trust * even)
     now = Candidate(weights, judge(cross.held_out(weights), labels, noise, 1.0, rounds=1, trust=trust))
     for factor in (2, 1, 1 / 3, 1 / 10, 1 / 30):
         now = renamed(now, labels)
@@ -134,9 +146,8 @@ def take_labels(cross: CrossFit, labels: Labels, noise: Noise) -> tuple[Candidat
         weights = cross.logistic(start, penalty, steps, moments)
         return Candidate(weights, judge(cross.held_out(weights), labels, noise, scale, by_class=False))
 
-    start, penalty = np.zeros_like(moments), 2.0
-    start[..., -1] = np.log(labels.shares)
-    best = fitted(start, penalty, noise, None)
+    penalty = 2.0
+    best = fitted(cross.blank(labels), penalty, noise, None)
     for _ in range(7):
         new = fitted(best.weights, penalty / 3, best.verdict.noise, best.verdict.scale)
         if not clearly_better(new.verdict.fit, best.verdict.fit, errors=0):

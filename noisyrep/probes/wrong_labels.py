@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from ..base.errors import InputError, some
+from ..base.progress import warn
 from .classifier import RobustClassifier, as_column, encode_labels
 from .forest import log_shares
 
@@ -83,6 +84,13 @@ def find_wrong_labels(
     if features is not None:
         x = check_array(features, dtype=[np.float64, np.float32], input_name="features")
     elif opinion is not None:
+        disputed = opinion.argmax(axis=0) != labels.best
+        if disputed.any() and np.median(opinion.max(axis=0)[disputed]) > np.log(0.99):
+            warn(
+                "pred_probs is nearly certain even where it disagrees with the labels, "
+                "so the model's own mistakes "
+                "may be flagged. Pass features= as well, or use a model that gives graded probabilities."
+            )
         x = np.ascontiguousarray((opinion - opinion.mean(axis=0)).T)
     else:
         raise InputError("There is nothing to judge the labels by. Pass features= or pred_probs=.")
