@@ -110,7 +110,8 @@ def _check_quotes(cells: pd.DataFrame, delimiter: str, path: Path) -> None:
         inner = cell.split("\n")[1:-1]
         if inner and all(line.count(delimiter) >= cells.shape[1] - 1 for line in inner):
             warn(
-                f"A quotation mark in {path.name}, before {cell[:20]!r}, swallows {len(inner) + 1} rows. Remove it."
+                f"A quotation mark in {path.name}, before {cell[:20]!r}, swallows {len(inner) + 1} rows. "
+                "Remove it."
             )
 
 

@@ -92,6 +92,9 @@ def _choose_route(
     corrected, by_class = correct_labels(cross, labels, plain, penalty)
     if followed and clearly_better(followed.verdict.fit, corrected.verdict.fit):
         return followed, trust, True
+    last = corrected.verdict
+    if by_class and not categories and last.noise.rate > max(0.05, 1.25 * evident.rate):
+        corrected = replace(corrected, verdict=judge(last.scores, labels, last.noise, last.scale, trust=1))
     return corrected, 0.0, by_class
 
 # %% ../../nbs/7_probes/07_robust_head.ipynb #c5c10c3c

@@ -59,8 +59,8 @@ def ramp(value: float, low: float, high: float) -> float:
 
 
 def informative(verdict: Verdict, labels: Labels) -> bool:
-    "Whether the features predict the labels better than their frequencies do, by odds of about 50 to 1."
-    # On useless features held-out scores lean away from the labels, which a swap of the classes would "explain".
+    "Whether the features predict the labels better than their frequencies do, by odds of 50 to 1."
+    # On useless features, held-out scores lean away from the labels, which swapped classes would explain.
     best = labels.best
     agrees = verdict.p[best, np.arange(len(best))].mean() > verdict.noise.prior[best].mean()
     gain = (float(verdict.fit.mean()) - labels.blind_fit) * len(best)
