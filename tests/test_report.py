@@ -37,7 +37,5 @@ def test_names_stay_text_on_a_narrow_screen(browser, blobs, tmp_path):
     page = opened(browser, run, width=360)
     assert page.locator("script, img, dt b").count() == 0
     assert (
-        set(page.locator(".given").all_text_contents())
-        == set(names.values())
-        == set(run.labels.given_label)
+        set(page.locator(".given").all_text_contents()) == set(names.values()) == set(run.labels.given_label)
     )

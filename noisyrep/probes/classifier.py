@@ -71,8 +71,13 @@ def encode_labels(y: ArrayLike, trusted: ArrayLike | None) -> tuple[np.ndarray, 
 def _without_copies(x: np.ndarray, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
     "The rows to fit on, and the place among them of every row that has a label."
     known = np.flatnonzero(labels.best >= 0)
-    keys = [hash((x[row].tobytes(), labels.given[row], labels.trusted[row])) for row in known]
-    place = pd.factorize(np.array(keys))[0]
+    keys = list(
+        map(
+            hash,
+            zip((row.tobytes() for row in x), labels.given.tolist(), labels.trusted.tolist(), strict=True),
+        )
+    )
+    place = pd.factorize(np.array(keys)[known])[0]
     rows = known[np.unique(place, return_index=True)[1]]
     if len(rows) < len(known):
         sample = x[rows[:: len(rows) // 1000 + 1]]

@@ -7,7 +7,7 @@ __all__ = []
 
 # %% ../../nbs/7_probes/04_crossfit.ipynb #2bf971ee
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -73,6 +73,16 @@ class CrossFit:
             total += value
             summed[others[fold]] += moments
         return total, summed
+
+    def thinned(self, labels: Labels) -> tuple["CrossFit", Labels]:
+        "Fewer rows in the same folds, to search on: 12,000 or more, 300 of each label, and the trusted."
+        n = len(self.z)
+        step = int(min(n / 12_000, n * labels.shares.min() / 300))
+        if step < 2:
+            return self, labels
+        rows = np.flatnonzero((np.arange(n) % step == 0) | (labels.trusted >= 0))
+        folds = [slice(*np.searchsorted(rows, [fold.start, fold.stop])) for fold in self.folds]
+        return replace(self, z=self.z[rows], folds=folds), labels[rows]
 
     def blank(self, labels: Labels) -> np.ndarray:
         "Weights that predict the labels' frequencies."

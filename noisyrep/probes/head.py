@@ -8,6 +8,7 @@ __all__ = []
 # %% ../../nbs/7_probes/07_robust_head.ipynb #ffa34e44
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..base.device import cores
 from .calibration import Verdict, fit_scale, judge
 from .crossfit import CrossFit, deal_folds
 from .forest import Forest, grow_forest
-from .lift import Lift, fit_lift
+from .lift import Lift, Map, fit_lift
 from .numerics import clearly_better, softmax
 from noisyrep.probes.routes import (
     Candidate,
@@ -45,7 +46,7 @@ def _total_fit(trial: _Trial) -> float:
     return float(trial.fit.sum(dtype=np.float64))
 
 
-def _choose_lift(sample: np.ndarray, labels: Labels, rng: np.random.Generator) -> _Trial:
+def _choose_lift(sample: np.ndarray, labels: Labels, rng: np.random.Generator, each: Map) -> _Trial:
     order, folds = deal_folds(labels, rng)
     labels, narrow = labels[order], sample.shape[1] <= _TABLE_WIDTH
 
@@ -59,13 +60,14 @@ def _choose_lift(sample: np.ndarray, labels: Labels, rng: np.random.Generator) -
             trials.append(_Trial(verdict.fit, standardise, gamma, shrinkage))
         return max(trials, key=_total_fit)
 
-    straight, spread = trial(False, 0), sample.std(axis=0)
+    spread, gammas = sample.std(axis=0), (0.5, 2, 8) if narrow else (0.5,)
     if spread.max() > 4 * spread.min(initial=np.inf, where=spread > 0):
-        standard = trial(True, 0)
-        straight = straight if clearly_better(straight.fit, standard.fit, errors=1) else standard
-    curved = max(
-        (trial(straight.standardise, g) for g in ((0.5, 2, 8) if narrow else (0.5,))), key=_total_fit
-    )
+        raw, standard = each(trial, (False, True), (0, 0))
+        straight = raw if clearly_better(raw.fit, standard.fit, errors=1) else standard
+        bent = list(each(partial(trial, straight.standardise), gammas))
+    else:
+        straight, *bent = each(partial(trial, False), (0, *gammas))
+    curved = max(bent, key=_total_fit)
     worthwhile = curved.fit.mean() - straight.fit.mean() > 0.02 * (straight.fit.mean() - labels.blind_fit)
     return (
         curved if worthwhile and clearly_better(curved.fit, straight.fit, 1.5 if narrow else 3) else straight
@@ -148,11 +150,13 @@ def fit_head(
 ) -> tuple[Head, np.ndarray, dict[str, Any]]:  # the head; the (k, n) posterior; what was chosen
     "Fit the robust head."
     sample, narrow = rng.permutation(len(x))[:20_000], x.shape[1] <= _TABLE_WIDTH
-    choice = _choose_lift(x[sample[:4000]], labels[sample[:4000]], rng)
-    lift, variances = fit_lift(x[sample], choice.standardise, choice.gamma)
-    order, folds = deal_folds(labels, rng)
-    labels, categories = labels[order], opinion is None and _has_categories(x[sample[:1000]])
     with ThreadPoolExecutor(cores()) as pool:
+        choice = _choose_lift(
+            x[sample[:4000]], labels[sample[:4000]], rng, pool.map if len(x) > 1000 else map
+        )
+        lift, variances = fit_lift(x[sample], choice.standardise, choice.gamma)
+        order, folds = deal_folds(labels, rng)
+        labels, categories = labels[order], opinion is None and _has_categories(x[sample[:1000]])
         each = pool.map if len(x) * len(variances) > 500_000 else map
         cross = CrossFit(lift(x, order, each), variances, folds, each)
         best, trust, by_class = _choose_route(cross, labels, choice.shrinkage, categories)

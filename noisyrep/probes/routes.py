@@ -93,12 +93,14 @@ def _settle(cross: CrossFit, labels: Labels, weights: np.ndarray, shrinkage: flo
 def find_clusters(
     cross: CrossFit, labels: Labels, shrinkage: float
 ) -> tuple[Candidate, float, Noise]:  # the clusters; their separation; the noise that shows without them
-    "Let Gaussian classes settle on the features."
+    "Let Gaussian classes settle on the features, or on a sample of them."
+    if uneven := labels.shares.max() > 3 * labels.shares.min():  # two starts, and many rounds for each
+        cross, labels = cross.thinned(labels)
     moments = cross.label_moments(labels)
     weights = cross.gaussian(moments, shrinkage)
     first = judge(cross.held_out(weights), labels, Noise.guess(labels), by_class=False)
     now = _settle(cross, labels, weights, shrinkage)
-    if labels.shares.max() > 3 * labels.shares.min():
+    if uneven:
         other = _settle(cross, labels, cross.logistic(cross.blank(labels), 0.3, 10, moments), shrinkage)
         now = max(now, other, key=lambda c: c.verdict.fit.mean() + np.log(c.verdict.certainty))
     explained = [float(verdict.fit.mean()) - labels.blind_fit for verdict in (first, now.verdict)]
@@ -110,6 +112,14 @@ def follow_clusters(
     cross: CrossFit, labels: Labels, clusters: Candidate, shrinkage: float, trust: float
 ) -> Candidate:
     "Refine the clusters by logistic regression."
+    if len((found := clusters.verdict).fit) < len(cross.z):
+        noise = found.noise.applied_to(labels)
+        weights = cross.gaussian(
+            cross.posterior_moments(clusters.at_scale(found.scale), noise.evidence), shrinkage
+        )
+        clusters = Candidate(
+            weights, judge(cross.held_out(weights), labels, noise, found.label_scale, 1, trust=1)
+        )
     weights, noise = clusters.at_scale(clusters.verdict.label_scale), clusters.verdict.noise
     slopes = weights[..., :-1] - weights[..., :-1].mean(axis=1, keepdims=True)
     freedom = (labels.k - 1) * (cross.variances / (cross.variances + shrinkage)).sum()
@@ -140,19 +150,26 @@ def follow_clusters(
 # %% ../../nbs/7_probes/06_routes.ipynb #6a51a3e9
 def take_labels(cross: CrossFit, labels: Labels, noise: Noise) -> tuple[Candidate, float]:
     "Logistic regression on the labels as they are, and its penalty."
-    moments, steps = cross.label_moments(labels), 10 if len(cross.z) > 5000 else 30
 
-    def fitted(start: np.ndarray, penalty: float, noise: Noise, scale: float | None) -> Candidate:
-        weights = cross.logistic(start, penalty, steps, moments)
-        return Candidate(weights, judge(cross.held_out(weights), labels, noise, scale, by_class=False))
+    def fitted(
+        cross: CrossFit, labels: Labels, start: np.ndarray, penalty: float, noise: Noise, scale: float | None
+    ) -> Candidate:
+        weights = cross.logistic(
+            start, penalty, 10 if len(cross.z) > 5000 else 30, cross.label_moments(labels)
+        )
+        return Candidate(
+            weights, judge(cross.held_out(weights), labels, noise.applied_to(labels), scale, by_class=False)
+        )
 
-    penalty = 2.0
-    best = fitted(cross.blank(labels), penalty, noise, None)
+    sample, penalty = cross.thinned(labels), 2.0  # a penalty on the summed loss suits any number of rows
+    best = fitted(*sample, cross.blank(labels), penalty, noise, None)
     for _ in range(7):
-        new = fitted(best.weights, penalty / 3, best.verdict.noise, best.verdict.scale)
+        new = fitted(*sample, best.weights, penalty / 3, best.verdict.noise, best.verdict.scale)
         if not clearly_better(new.verdict.fit, best.verdict.fit, errors=0):
             break
         best, penalty = new, penalty / 3
+    if sample[0] is not cross:
+        best = fitted(cross, labels, best.weights, penalty, best.verdict.noise, best.verdict.scale)
     return best, penalty
 
 # %% ../../nbs/7_probes/06_routes.ipynb #3fb3408f

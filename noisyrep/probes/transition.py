@@ -88,6 +88,10 @@ class Noise:
         counts += 4 * cls.guess(labels).transition
         return cls.of(counts / counts.sum(axis=1, keepdims=True), counts.sum(axis=1) / counts.sum(), labels)
 
+    def applied_to(self, labels: Labels) -> "Noise":
+        "The same estimate for other rows."
+        return self.of(self.transition, self.prior, labels)
+
     @property
     def rate(self) -> float:
         "Share of labels that are wrong."
