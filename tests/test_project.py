@@ -89,4 +89,4 @@ def test_the_docs_site_builds_whole_and_loads_nothing_from_elsewhere(tool, check
             target = (path.parent / unquote(url.path)).resolve() if url.path else path
             if not target.exists() or (url.fragment and unquote(url.fragment) not in pages[target].anchors):
                 broken.append((path.name, url.geturl()))
-    assert not broken
+    assert not broken, "\n".join(map(str, broken))

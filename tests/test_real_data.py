@@ -23,7 +23,7 @@ downloads = pytest.mark.skipif(
 def test_targets_on_strong_and_weak_features(real_data, tmp_path, name, column, accuracy, f1, rate_error):
     train, test, labels = (real_data / f"{name}-{part}" for part in ("train.npz", "test.npz", "labels.csv"))
     run = noisyrep.fit(train, tmp_path / "run", labels=labels, label_column=column, test=test)
-    wrong = run.labels.given_label != run.labels.id.map(pd.read_csv(labels, index_col="id").clean)
+    wrong = run.labels.given_label != run.labels.id.map(pd.read_csv(labels, dtype=str).set_index("id").clean)
     assert run.summary["test_accuracy"] >= accuracy and f1_score(wrong, run.labels.flagged) >= f1
     assert run.summary["noise_rate"] == pytest.approx(wrong.mean(), abs=rate_error)
 

@@ -131,7 +131,8 @@ def test_an_interrupted_run_repeats_nothing(photos, encoder, embedded, monkeypat
     assert sum(embedded) == 90
 
 
-def test_a_cache_that_cannot_be_written_is_done_without(photos, encoder, tmp_path, caplog):
+def test_a_cache_that_cannot_be_written_is_done_without(photos, encoder, tmp_path, caplog, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (tmp_path / "cache").write_text("a file in the way")
     assert len(noisyrep.embed(photos / "test", encoder=encoder)[0]) == 30
     assert caplog.text.count("without the feature cache") == 1

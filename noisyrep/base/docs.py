@@ -16,6 +16,8 @@ def fold_source(cell: Any) -> None:
     for data in (output.get("data", {}) for output in cell.get("outputs", [])):
         if "text/markdown" in data:
             data["text/markdown"] = re.sub(r"\[source\]\(.*?\)\{.*?\}", "", "".join(data["text/markdown"]))
+        elif "text/html" in data:
+            data["text/markdown"] = "```{=html}\n" + "".join(data.pop("text/html")) + "\n```"
     marks = cell.directives_.keys() if cell.cell_type == "code" else set()
     if not marks & {"export", "exporti", "default_exp"}:
         return
