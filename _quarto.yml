@@ -7,7 +7,9 @@ format:
     toc: true
     code-overflow: wrap
     grid:
+      sidebar-width: 240px
       body-width: 1000px
+      margin-width: 150px
     html-math-method: mathml  # needs no script from another site
     format-links: false
 
