@@ -87,7 +87,7 @@ def _check_classes(given: np.ndarray, trusted: np.ndarray, label_column: str) ->
 
 def _read_test(test: Data, labels: Location | None, train: Examples, columns: tuple[str, str]) -> Examples:
     examples = read_examples(test, None, *columns)
-    if pd.isna(examples.labels).all():  # --label-column may be meant for the label file alone
+    if columns[1] != "label" and pd.isna(examples.labels).all():  # that name may be the label file's alone
         examples = read_examples(test, None, columns[0])
     if labels is not None and set(examples.ids).isdisjoint(train.ids) and len(set(examples.labels)) == 1:
         examples = read_examples(test, labels, *columns)  # one label file for both parts

@@ -28,26 +28,27 @@ def _bare(column: pd.Series) -> pd.Series:
     return text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
 
 
-def _decimal_mark(column: pd.Series, usual: str) -> str:
-    "The mark that fits more of the values, or else the usual one."
-    if pd.api.types.is_numeric_dtype(column):
-        return usual
-    text = _bare(column)
+def _decimal_mark(text: pd.Series, usual: str) -> str:
+    "The mark that fits more of the bare values, or else the usual one."
     lead = text.str.fullmatch(_WITH_COMMA).sum() - text.str.fullmatch(_WITH_POINT).sum()
     return "," if lead > 0 else "." if lead < 0 else usual
 
 
-def _numbers(column: pd.Series, usual: str) -> np.ndarray:
-    "A column's values, with NaN for whatever is not a finite number."
+def _read_numbers(column: pd.Series, mark: str) -> tuple[np.ndarray, str]:
+    "A column's values, with NaN for whatever is not a finite number, and the decimal mark that was used."
     if not pd.api.types.is_numeric_dtype(column):
         text = _bare(column)
-        if _decimal_mark(column, usual) == ",":
+        if (mark := _decimal_mark(text, mark)) == ",":
             text = text.where(text.str.fullmatch(_WITH_COMMA)).str.replace(".", "").str.replace(",", ".")
         else:
             text = text.where(text.str.fullmatch(_WITH_POINT)).str.replace(",", "")
         column = pd.to_numeric(text, errors="coerce")
     values = column.to_numpy(np.float64, na_value=np.nan)
-    return np.where(np.abs(values) < 1e30, values, np.nan)
+    return np.where(np.abs(values) < 1e30, values, np.nan), mark
+
+
+def _numbers(column: pd.Series, usual: str) -> np.ndarray:
+    return _read_numbers(column, usual)[0]
 
 
 _ISO = "ISO8601"
@@ -138,8 +139,11 @@ def _plan(name: str, column: pd.Series, decimal: str) -> Column:
     if re.search(r"(?i:(^|[\s_.])(uu)?id$)|[a-z]I[dD]$", name) and column.nunique() > 0.9 * len(column):
         return Column(name, "identifier")
     for kind in ("number", "date") if not pd.api.types.is_bool_dtype(column) else ():
-        form = _decimal_mark(column, decimal) if kind == "number" else _date_format(column)
-        values = (_numbers if kind == "number" else _days)(column, form)
+        if kind == "number":
+            values, form = _read_numbers(column, decimal)
+        else:
+            form = _date_format(column)
+            values = _days(column, form)
         if (read := ~np.isnan(values)).sum() >= 0.9 * present.sum():
             whole = read.all() and len(values) >= 20 and (values % 1 == 0).all()
             if kind == "number" and whole and len(np.unique(values)) == len(values) == np.ptp(values) + 1:

@@ -103,11 +103,8 @@ def read_trusted(
     paths: Sequence[Path], ids: Sequence[str], id_column: str
 ) -> tuple[np.ndarray, np.ndarray]:  # each example's trusted label or None; whether it is to be dropped
     "Combine files of verified labels."
-    rows, verdicts, drop = (
-        [np.empty(0, int)],
-        [np.empty(0, object)],
-        "",
-    )  # no label is empty, so "" can mean drop
+    rows, verdicts = [np.empty(0, int)], [np.empty(0, object)]
+    drop = ""  # no label is empty
     for path in paths:
         table = read_table(path, (id_column, "id", "label"))
         if find_column(table, "label") is None and find_column(table, "decision"):

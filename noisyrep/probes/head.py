@@ -109,8 +109,7 @@ def _blend(
     scores = np.tensordot(weights, both, 1)
     blended = judge(scores, labels, noise, 1.0, 3, by_class, trust)
     if not by_class:  # better scores can bring to light noise between similar classes
-        counted = Noise.of(Noise.counted(blended.p, labels).transition, noise.prior, labels)
-        full = judge(scores, labels, counted, blended.scale, rounds=6)
+        full = judge(scores, labels, noise.recounted(blended.p, labels), blended.scale, rounds=6)
         blended = full if clearly_better(full.fit, blended.fit) else blended
     if clearly_better(blended.fit, verdict.fit, errors=1):
         return blended, float(weights[0]), float(weights[1])

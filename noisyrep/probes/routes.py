@@ -181,7 +181,7 @@ def correct_labels(
     if (
         noise.rate < 0.1
     ):  # noise between similar classes hides from the simple model, and cannot grow from nothing
-        noise = Noise.of(Noise.counted(first.p, labels).transition, noise.prior, labels)
+        noise = noise.recounted(first.p, labels)
     full = renamed(
         Candidate(plain.weights, judge(first.scores, labels, noise, first.scale, rounds=6)), labels
     )

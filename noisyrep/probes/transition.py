@@ -88,6 +88,10 @@ class Noise:
         counts += 4 * cls.guess(labels).transition
         return cls.of(counts / counts.sum(axis=1, keepdims=True), counts.sum(axis=1) / counts.sum(), labels)
 
+    def recounted(self, scores: np.ndarray, labels: Labels) -> "Noise":
+        "A fresh start for the transition matrix, as in `counted`, that keeps the class shares."
+        return self.of(self.counted(scores, labels).transition, self.prior, labels)
+
     def applied_to(self, labels: Labels) -> "Noise":
         "The same estimate for other rows."
         return self.of(self.transition, self.prior, labels)
