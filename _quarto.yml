@@ -31,9 +31,11 @@ website:
         contents: 2_noise/*.ipynb
       - section: Data
         contents: 3_data/*.ipynb
-      - section: Encoders
+      - section: Networks and encoders
         contents: 4_models/*.ipynb
-      - section: The robust head
+      - section: Training
+        contents: 6_training/*.ipynb
+      - section: Heads and probes
         contents: 7_probes/*.ipynb
       - section: Commands and runs
         contents: 8_app/*.ipynb

@@ -8,6 +8,7 @@ __all__ = []
 # %% ../../nbs/0_base/02_progress.ipynb #97fde372
 import logging
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -46,3 +47,11 @@ def collect_warnings() -> Iterator[list[str]]:
         yield messages
     finally:
         _collected.reset(token)
+
+# %% ../../nbs/0_base/02_progress.ipynb #96b638e0
+@contextmanager
+def quiet_imports() -> Iterator[None]:
+    "Hide the warning about `torch.jit.script` in a block."
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*torch.jit.script", FutureWarning)
+        yield

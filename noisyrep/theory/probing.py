@@ -16,10 +16,16 @@ from ..base.errors import InputError
 from .tools import Floats, Ints, as_rows, same_length
 
 # %% ../../nbs/1_theory/08_probing.ipynb #68a27100
-def probe_outputs(features: Floats, targets: Floats, new_features: Floats) -> Floats:
+def probe_outputs(features: Floats, targets: Floats, new_features: Floats, ridge: float = 0) -> Floats:
     "Predictions of least squares with an intercept; of several exact fits, the one of least norm."
     centre, level = features.mean(axis=0), targets.mean(axis=0)
-    return (new_features - centre) @ np.linalg.lstsq(features - centre, targets - level)[0] + level
+    x, y = features - centre, targets - level
+    if ridge:
+        left, sizes, right = np.linalg.svd(x, full_matrices=False)
+        weights = (right.T * (sizes / (sizes**2 + ridge))) @ (left.T @ y)
+    else:
+        weights = np.linalg.lstsq(x, y)[0]
+    return (new_features - centre) @ weights + level
 
 # %% ../../nbs/1_theory/08_probing.ipynb #86d55bfe
 def probe_loss(
