@@ -28,7 +28,10 @@ app = typer.Typer(
 )
 
 _Data = Annotated[
-    Path, typer.Argument(metavar="DATA", help="A folder of images, features (.npz, .npy) or a table.")
+    Path,
+    typer.Argument(
+        metavar="DATA", help="A folder of images, features (.npz, .npy), a table, or a benchmark's name."
+    ),
 ]
 _RunFolder = Annotated[Path, typer.Option(metavar="DIR", help="The run folder to write.")]
 _Labels = Annotated[
