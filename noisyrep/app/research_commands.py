@@ -79,9 +79,13 @@ class Listing(StrEnum):
 def list_command(what: Annotated[Listing, typer.Argument(help="The kind of names.")]) -> None:
     "List the names of experiments, methods, models or encoders."
     from noisyrep.app.runner import experiment_names
-    from noisyrep.models.names import KNOWN_ENCODERS
+    from noisyrep.models.names import KNOWN_ENCODERS, NETWORKS
 
-    names = {Listing.experiments: experiment_names(), Listing.encoders: list(KNOWN_ENCODERS)}
+    names = {
+        Listing.experiments: experiment_names(),
+        Listing.models: list(NETWORKS),
+        Listing.encoders: list(KNOWN_ENCODERS),
+    }
     for name in names.get(what, ()):
         typer.echo(name)
 
