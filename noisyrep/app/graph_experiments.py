@@ -26,7 +26,7 @@ _PAPER = {
 }
 _CPU = _PAPER | {"test_graphs": 2000, "width": 64, "full_grid": False}
 _SMOKE = _CPU | {"seeds": 1, "graphs": 320, "test_graphs": 30, "width": 16}
-_EPOCH_SECONDS = {"deepset": 0.8, "max-max": 11, "max-sum": 15}  # of 10,000 graphs, at width 128 on one core
+_EPOCH_SECONDS = {"deepset": 0.8, "max-max": 12, "max-sum": 19}  # of 10,000 graphs, at width 128 on one core
 
 
 def _measure(run: RunContext) -> dict[str, float]:
@@ -91,9 +91,14 @@ def _additive(shared: Mapping[str, Any]) -> Iterator[Setting]:
         if shared["preset"] == "smoke":
             picked = (main and ratio in (0.5, 1)) or (loss, noise) == ("mse", "clean")
         elif loss == "mse":
-            picked = main or ratio in (0, 0.5, 1)
+            picked = main or ratio in (0, 1)
         else:
-            picked = noise in ("clean", "gaussian-10-15", "cauchy-10") and ratio in (0, 0.25, 1)
+            picked = (noise, ratio) in (
+                ("clean", 0),
+                ("gaussian-10-15", 0.25),
+                ("gaussian-10-15", 1),
+                ("cauchy-10", 1),
+            )
         if (noise == "clean") == (ratio == 0) and (full or picked):
             seeds = None if full or (main and ratio == 1) else 1
             kind = {"noise": NOISES[noise]} if ratio else {}
@@ -105,7 +110,7 @@ ADDITIVE = _experiment("graph-additive", _additive, {"epochs": 4}, {"epochs": 10
 # %% ../../nbs/8_app/15e_graph_experiments.ipynb #02902e48
 def _instance(shared: Mapping[str, Any]) -> Iterator[Setting]:
     as_count(shared["epochs"], "epochs")
-    picked = {"mse": (0, 0.25, 0.5, 0.75, 1), "mae": (0.25, 0.75)}
+    picked: dict[str, tuple[float, ...]] = {"mse": (0, 0.25, 0.75, 1), "mae": (0.25,)}
     if shared["preset"] == "smoke":
         picked = {"mse": (0, 0.75), "mae": ()}
     for network in NETWORKS:
@@ -164,7 +169,6 @@ UNTRAINED = _experiment(
     {"degree_epochs": 2, "feature_epochs": 2, "steps": 6, "alignment_width": 8},
     _PAPER
     | {
-        "seeds": 5,
         "full_grid": False,
         "degree_epochs": 10,
         "feature_epochs": 10,

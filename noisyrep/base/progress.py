@@ -7,6 +7,7 @@ __all__ = []
 
 # %% ../../nbs/0_base/02_progress.ipynb #97fde372
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -23,8 +24,15 @@ log = logging.getLogger("noisyrep")
 def progress(total: int, doing: str, unit: str) -> Any:
     "A tqdm bar. Set `TQDM_DISABLE=1` to hide it."
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    quiet: dict[str, Any] = {"disable": True} if os.environ.get("RANK", "0") != "0" else {}  # under torchrun
     return tqdm(
-        total=total, desc=doing, unit=f" {unit}", delay=1, mininterval=0.5 if watched else 30, smoothing=0.05
+        total=total,
+        desc=doing,
+        unit=f" {unit}",
+        delay=1,
+        **quiet,
+        mininterval=0.5 if watched else 30,
+        smoothing=0.05,
     )
 
 # %% ../../nbs/0_base/02_progress.ipynb #87fc908d

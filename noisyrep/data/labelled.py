@@ -107,10 +107,15 @@ class Labelled:
             return sys.modules["torch_geometric.data"].Batch.from_data_list(items)
         return default_collate(items)
 
-    def inputs(self, batches: Iterable[Tensor], like: Tensor) -> Iterator[Any]:
+    def inputs(
+        self, batches: Iterable[Tensor], like: Tensor, augment: bool = False, views: int = 1
+    ) -> Iterator[Any]:
         "The inputs for each tensor of row numbers, on the device of `like` and with its type of floats."
-        for rows in batches:
-            inputs = self._take(rows)
+        if hasattr(self.source, "preprocessing"):
+            made = self.source.batches(batches, augment, views)
+        else:
+            made = (self._take(rows.repeat(views)) for rows in batches)
+        for inputs in made:
             floats = isinstance(inputs, Tensor) and inputs.is_floating_point()
             yield inputs.to(like.device, like.dtype) if floats else inputs.to(like.device)
 

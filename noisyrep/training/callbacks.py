@@ -18,13 +18,14 @@ import torch
 from torch import Tensor, nn
 
 from ..base.progress import quiet_imports
+from ..base.ranks import from_first, total, world_size
 from .state import copy_state
 
 with quiet_imports():
     from fastai.callback.core import Callback, CancelFitException, TrainEvalCallback
     from fastai.callback.schedule import ParamScheduler
     from fastai.data.core import DataLoaders
-    from fastai.learner import Learner, Metric, Recorder
+    from fastai.learner import Learner, Metric, Recorder, mk_metric
     from fastai.optimizer import OptimWrapper
 
 # %% ../../nbs/6_training/02_callbacks.ipynb #165a116b
@@ -83,8 +84,8 @@ class Journal(Callback):
 
     order = 1000  # after the callbacks that add to the log
 
-    def __init__(self, keep_best: bool, store: Callable[[dict[str, Any]], None], bar: Any) -> None:
-        self.keep_best, self.store, self.bar = keep_best, store, bar
+    def __init__(self, keep: str, store: Callable[[dict[str, Any]], None], bar: Any) -> None:
+        self.keep, self.store, self.bar, self.shown = keep, store, bar, 0
         self.snapshot: dict[str, Any] = {"log": [], "kept": 0, "best": None, "finished": False}
         self.fault, self.started, self.unrecorded = "", 0.0, False
 
@@ -108,35 +109,39 @@ class Journal(Callback):
         self.snapshot = snapshot
 
     def _stop_unless(self, fine: Tensor | bool, fault: str) -> None:
-        if not fine:
+        if total(torch.tensor(int(not fine))):  # all ranks stop together
             self.fault, self.unrecorded = fault, False
             raise CancelFitException
 
+    def _show(self, share: float) -> None:
+        "A method may change the number of batches in an epoch. The bar counts those of the plain loader."
+        position = int(share * len(self.learn.dls.train))
+        self.bar.update(position - self.shown)
+        self.shown = position
+
     def before_epoch(self) -> None:
-        self.started, self.learn.row = time.perf_counter(), {}
+        self.started, self.shown, self.learn.row = time.perf_counter(), 0, {}
         self.learn.recorder.smooth_loss.reset()
 
     def after_batch(self) -> None:
         if self.learn.training:
-            self.bar.update()
+            self._show((self.learn.iter + 1) / self.learn.n_iter)
             if self.learn.loss.is_cpu or self.learn.iter % 50 == 0:  # a look makes a GPU wait
-                mean = float(self.learn.recorder.smooth_loss.value)
-                self._stop_unless(
-                    math.isfinite(mean), f"the loss became {mean} by batch {self.learn.iter + 1}"
-                )
+                fine = math.isfinite(self.learn.recorder.smooth_loss.value)
+                self._stop_unless(fine, f"the loss was NaN or infinite by batch {self.learn.iter + 1}")
 
     def after_train(self) -> None:
+        self._show(1)
         tensors = [each for each in self.learn.model.parameters() if each.requires_grad]
-        fine = all(each.isfinite().all() for each in tensors) and math.isfinite(
-            self.learn.recorder.smooth_loss.value
+        fine = (
+            math.isfinite(self.learn.recorder.smooth_loss.value)
+            and torch.stack([each.isfinite().all() for each in tensors]).all()
         )
-        self._stop_unless(fine, "the loss or the weights stopped being finite")
+        self._stop_unless(fine, "the loss or the weights became NaN or infinite")
 
     def after_validate(self) -> None:
         loss = self.learn.recorder.loss.value
-        self._stop_unless(
-            loss is None or math.isfinite(loss), f"the validation loss became {float(loss or 0)}"
-        )
+        self._stop_unless(loss is None or math.isfinite(loss), "the validation loss was NaN or infinite")
         self.unrecorded = True
 
     def record(self, finished: bool) -> None:
@@ -145,10 +150,13 @@ class Journal(Callback):
         measured = zip(learn.recorder.metric_names[1:], learn.recorder.log[1:], strict=False)
         row = {"epoch": learn.epoch + 1, "lr": learn.opt.hypers[-1]["lr"]}
         row |= {name: float(value) for name, value in measured if value is not None} | learn.row
-        changes = {"log": [*log, row | {"seconds": time.perf_counter() - self.started}], "finished": finished}
-        if not self.keep_best:
+        row["train_loss"] = float(total(torch.tensor(row["train_loss"], dtype=torch.float64))) / world_size()
+        row = from_first(lambda: row | {"seconds": time.perf_counter() - self.started})
+        changes: dict[str, Any] = {"log": [*log, row], "finished": finished}
+        column, sign = ("valid_loss", -1) if self.keep == "best" else (self.keep, 1)
+        if self.keep == "last":
             changes["kept"] = row["epoch"]
-        elif row["valid_loss"] < min((each["valid_loss"] for each in log), default=math.inf):
+        elif not log or sign * row[column] > max(sign * each[column] for each in log):
             changes |= {"kept": row["epoch"], "best": copy_state(learn.model.state_dict())}
         self.unrecorded = False
         self.take(**changes)
@@ -182,6 +190,11 @@ def make_learner(
     learn = Learner(data, model, loss, metrics=metrics, cbs=[*always, *callbacks], default_cbs=False)
     learn.opt, learn.logger = OptimWrapper(opt=optimiser), lambda _: None
     return learn
+
+
+def metric_name(metric: Any) -> str:
+    "A metric's column in the log."
+    return mk_metric(metric).name
 
 
 def carry_on(learn: Learner, epochs: int, seed: int) -> None:

@@ -8,7 +8,7 @@ __all__ = []
 # %% ../../nbs/6_training/03_folder.ipynb #4671babe
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from ..base.errors import InputError
 from ..base.files import check_writable, new_file
+from ..base.ranks import from_first, rank
 from .state import load_state, save_state, save_tensors
 
 # %% ../../nbs/6_training/03_folder.ipynb #4ab60bf0
@@ -34,19 +35,22 @@ class TrainingFolder:
     @contextmanager
     def claimed(self) -> Iterator[dict[str, Any] | None]:
         "Keep other processes out, and yield the stored snapshot if there is one."
+        with ExitStack() as held:
+            yield from_first(lambda: self._claim(held))
+
+    def _claim(self, held: ExitStack) -> dict[str, Any] | None:
         check_writable(self.path, folder=True)
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / ".training-lock").acquire(timeout=0)
+            held.enter_context(FileLock(self.path / ".training-lock", timeout=0))
         except Timeout as error:
             raise InputError(
                 f"Another process is training in {self.path}. Wait, or choose another out."
             ) from error
-        with lock:
-            for file in self.path.iterdir():
-                if re.fullmatch(r"\.[0-9a-f]{32}\.(safetensors|csv)", file.name):  # left by a kill
-                    file.unlink()
-            yield self._stored()
+        for file in self.path.iterdir():
+            if re.fullmatch(r"\.[0-9a-f]{32}\.(safetensors|csv)", file.name):  # left by a kill
+                file.unlink()
+        return self._stored()
 
     def _stored(self) -> dict[str, Any] | None:
         if not self.checkpoint.exists():
@@ -76,5 +80,6 @@ class TrainingFolder:
 
     def store(self, snapshot: Mapping[str, Any]) -> None:
         "Replace the checkpoint."
-        save_state(self.checkpoint, {"settings": self.settings, "snapshot": snapshot})
-        self._publish(snapshot)
+        if rank() == 0:
+            save_state(self.checkpoint, {"settings": self.settings, "snapshot": snapshot})
+            self._publish(snapshot)
