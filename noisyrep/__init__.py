@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from .app.run import Run, load
     from .base.errors import InputError
     from .probes.classifier import RobustClassifier
+    from .probes.predictive_power import predictive_power
     from .probes.wrong_labels import find_wrong_labels
 
-__all__ = ["InputError", "RobustClassifier", "Run", "embed", "find_wrong_labels", "fit", "load"]
+__all__ = ["InputError", "RobustClassifier", "Run", "embed", "find_wrong_labels", "fit", "load", "predictive_power"]
 
 _MODULES = {
     "InputError": "base.errors",
@@ -23,6 +24,7 @@ _MODULES = {
     "find_wrong_labels": "probes.wrong_labels",
     "fit": "app.pipeline",
     "load": "app.run",
+    "predictive_power": "probes.predictive_power",
 }
 
 

@@ -26,6 +26,7 @@ class Setting:
     - `kind`: settings that take the same path through the code share a kind
     - `seconds`: a guess at the time of one run
     - `max_seeds`: use fewer seeds than the preset, where runs are costly or not random
+    - `data`: where data sets that the options name are kept; moving it does not make a run a new one
     """
 
     name: str
@@ -35,6 +36,7 @@ class Setting:
     kind: str = ""
     seconds: float | None = None
     max_seeds: int | None = None
+    data: Path | None = None
 
 # %% ../../nbs/8_app/10_experiment.ipynb #be0ea1d2
 @dataclass(frozen=True)

@@ -105,7 +105,9 @@ def _additive(shared: Mapping[str, Any]) -> Iterator[Setting]:
             yield _setting(f"{noise}/{loss}/{ratio:g}", shared, seeds, **own, **kind, loss=loss, ratio=ratio)
 
 
-ADDITIVE = _experiment("graph-additive", _additive, {"epochs": 4}, {"epochs": 10}, {"epochs": 200})
+ADDITIVE = _experiment(
+    "graph-additive", _additive, {"epochs": 4}, {"epochs": 16, "width": 32}, {"epochs": 200}
+)
 
 # %% ../../nbs/8_app/15e_graph_experiments.ipynb #02902e48
 def _instance(shared: Mapping[str, Any]) -> Iterator[Setting]:

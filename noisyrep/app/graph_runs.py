@@ -17,6 +17,7 @@ from torch import nn
 
 from .experiment import RunContext
 from ..base.files import write_json
+from ..base.ranks import own_device, rank
 from ..data.graphs import graph_task
 from ..models.graph_networks import GNN, DeepSet
 from ..models.representation import layer_features
@@ -60,7 +61,7 @@ def _train(run: RunContext, model: nn.Module, graphs: Any, labels: NDArray[Any])
         valid = others, _labels(others, options, 2 * run.seed + 1)
     if "updates" in options:  # the same number of updates for any number of graphs
         epochs = max(1, round(options["updates"] / -(-len(graphs) // 64)))
-    interval = 0.25 if "updates" in options else min(50 / epochs, 0.25)
+    interval = 0.25 if "updates" in options else min(50 / epochs, 1 if by_validation else 0.25)
     train(
         model,
         (graphs, labels),
@@ -84,10 +85,10 @@ def _first_component(z: NDArray[Any], true: NDArray[Any]) -> NDArray[Any]:
 
 def measure_graphs(run: RunContext) -> dict[str, float]:
     "The test errors of the network and of its probe. With no epochs, the network stays untrained."
-    options = run.setting.options
+    options, device = run.setting.options, own_device(run.device)
     graphs = _graphs(options["task"], "train", options["graphs"], run.seed)
     test = _graphs(options["task"], "test", options["test_graphs"], run.seed)
-    model, labels = _network(options, run.seed).to(run.device), _labels(graphs, options, 2 * run.seed)
+    model, labels = _network(options, run.seed).to(device), _labels(graphs, options, 2 * run.seed)
     if options["epochs"]:
         _train(run, model, graphs, labels)
 
@@ -95,12 +96,12 @@ def measure_graphs(run: RunContext) -> dict[str, float]:
     rows = np.sort(stream(run.seed, "clean graphs").choice(len(graphs), count, replace=False))
     z, true = layer_features(model, graphs[rows]), graphs.y.numpy()[rows]
     test_z, test_y = layer_features(model, test, batch_size=16), test.y.numpy()
-    outputs = model.get_submodule("head")(torch.from_numpy(test_z).to(run.device)).numpy(force=True)
+    outputs = model.get_submodule("head")(torch.from_numpy(test_z).to(device)).numpy(force=True)
     scores = {
         "network": regression_scores(outputs, test_y),
         "probe": predictive_power((z, true), (test_z, test_y), task="regression").scores.iloc[0],
     }
-    if options["task"] == "degree":
+    if options["task"] == "degree" and rank() == 0:
         columns = {"component": _first_component(z, true), "true": true, "given": labels[rows]}
         write_json(run.folder / "projection.json", {name: each.tolist() for name, each in columns.items()}, 1)
     return {f"{whose}_{name}": scores[whose][name] for name in ("mape", "mse", "mae") for whose in scores}

@@ -155,10 +155,11 @@ def with_max_readout(
             z = _pool(k, graph_of, n_graphs, "max")
             if not training:
                 return z
-            needed = _winners(k, graph_of, z).index_select(0, edge_index[1])
+            won = _winners(k, graph_of, z)
+            needed = won.index_select(0, edge_index[1])
     needed[0] = True  # with no edge at all, the weights would get no gradient in place of a zero one
     edges = edge_index[:, needed]
     if by_edge:
         sent, columns = messages(edges)
         return _widen(_pool(sent, graph_of[edges[1]], n_graphs, "max"), columns, width)
-    return _pool(node_values(edges, edges.shape[1]), graph_of, n_graphs, "max")
+    return _pool(node_values(edges, edges.shape[1]) * won[:, None], graph_of, n_graphs, "max")

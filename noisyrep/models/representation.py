@@ -101,6 +101,7 @@ def represent(
     pool: Pool = "mean",
     batch_size: int = 64,
     rows: NDArray[Any] | None = None,
+    outputs: list[Any] | None = None,  # receives the model's own output for each batch
 ) -> NDArray[Any]:
     "The representation of some rows of `data`, by default all, in evaluation mode."
     if not isinstance(model, nn.Module):
@@ -127,7 +128,9 @@ def represent(
         blocks = []
         with target.register_forward_hook(keep, with_kwargs=True):
             for batch, inputs in zip(batches, data.inputs(batches, like), strict=True):
-                model(*arguments(model, inputs))
+                output = model(*arguments(model, inputs))
+                if outputs is not None:
+                    outputs.append(output.float().numpy(force=True))
                 if not seen:
                     raise InputError(
                         f"The layer {layer!r:.80} never runs, or gives no tensor. Choose another."

@@ -10,11 +10,12 @@ __all__ = ['ProbeCallback']
 
 # %% ../../nbs/7_probes/21_probe_callback.ipynb #5b4aae77
 import inspect
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from ..base.errors import InputError
-from .predictive_power import predictive_power
+from .predictive_power import PredictivePower, predictive_power
 from ..theory.tools import as_count
 from ..training.callbacks import Callback
 
@@ -32,12 +33,13 @@ class ProbeCallback(Callback):
         epochs: int
         | Collection[int] = 1,  # every so many epochs and the last; or a list, where -1 is the last
         name: str = "probe",  # tells several probes apart
-        **options: Any,  # of `predictive_power`, such as `layer` and `n_clean`
+        probe: Callable[..., PredictivePower] = predictive_power,  # or `classifier_probe`
+        **options: Any,  # of `probe`, such as `layer` and `n_clean`
     ) -> None:
-        known = [each for each in inspect.signature(predictive_power).parameters if each != "model"][2:]
+        known = [each for each in inspect.signature(probe).parameters if each != "model"][2:]
         if unknown := options.keys() - known:
             raise InputError(f"Unknown option {min(unknown)!r}. Use {', '.join(known)}.")
-        self.examples, self.prefix, self.options = (clean, test), name, options
+        self.measure, self.prefix = partial(probe, clean, test, **options), name
         self.when = epochs if isinstance(epochs, Collection) else as_count(epochs, "epochs")
 
     def after_epoch(self) -> None:
@@ -47,7 +49,7 @@ class ProbeCallback(Callback):
         else:
             due = epoch in self.when or epoch - last - 1 in self.when
         if due:
-            power = predictive_power(*self.examples, model=self.learn.model, **self.options)
+            power = self.measure(model=self.learn.model)
             self.learn.row[column := f"{self.prefix}_{power.metric}"] = power.mean
             if len(power.scores) > 1:
                 self.learn.row[f"{column}_std"] = power.std

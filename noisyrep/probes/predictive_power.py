@@ -55,7 +55,7 @@ def regression_scores(predicted: NDArray[Any], true: NDArray[Any]) -> dict[str, 
 class PredictivePower:
     """A probe's test scores.
 
-    - `scores`: a row for each draw of the clean examples, with `accuracy` (0 to 1), or `mse`, `mae`, `mape` and `r2`
+    - `scores`: a row for each draw, with `accuracy` (0 to 1), or with `mse`, `mae`, `mape` and `r2`
     - `metric`: the column that `mean` and `std` describe
     """
 
@@ -93,6 +93,8 @@ def _read(data: Any, name: str, model: Any, *how: Any) -> tuple[Callable[[Ints],
         from noisyrep.data.labelled import Labelled
         from noisyrep.models.representation import represent
 
+        if type(model).__name__ == "Ensemble" and how[0] is None:
+            raise InputError("The model is two networks. Use classifier_probe, or pass one of model.members.")
         examples, what = Labelled(data, name), f"The layer's output on {name}"
         layer, pool, size = how
         return lambda rows: _matrix(

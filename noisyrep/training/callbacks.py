@@ -23,7 +23,6 @@ from .state import copy_state
 
 with quiet_imports():
     from fastai.callback.core import Callback, CancelFitException, TrainEvalCallback
-    from fastai.callback.schedule import ParamScheduler
     from fastai.data.core import DataLoaders
     from fastai.learner import Learner, Metric, Recorder, mk_metric
     from fastai.optimizer import OptimWrapper
@@ -106,6 +105,10 @@ class Journal(Callback):
         "Go back to a snapshot."
         for name, part in self._stateful().items():
             part.load_state_dict(copy_state(snapshot["parts"][name]))
+        for weights, state in self.learn.opt.opt.state.items():
+            for name, value in state.items():  # a fused step pairs the two by their place in memory
+                if isinstance(value, Tensor) and value.shape == weights.shape and value.ndim > 1:
+                    state[name] = torch.empty_like(weights, dtype=value.dtype).copy_(value)
         self.snapshot = snapshot
 
     def _stop_unless(self, fine: Tensor | bool, fault: str) -> None:
@@ -172,6 +175,19 @@ class Journal(Callback):
             self.record(finished=True)
 
 # %% ../../nbs/6_training/02_callbacks.ipynb #85b99de3
+class _Rate(Callback):
+    "Sets the learning rate. fastai's scheduler is in a module whose import changes pandas' options."
+
+    order, run_valid = 60, False
+
+    def __init__(self, rate: Callable[[float], float]) -> None:
+        self.rate_at = rate
+
+    def before_batch(self) -> None:
+        for group in self.learn.opt.opt.param_groups:
+            group["lr"] = self.rate_at(self.learn.pct_train)
+
+
 def make_learner(
     model: nn.Module,
     loaders: tuple[Any, Any],  # of training and validation batches
@@ -186,7 +202,7 @@ def make_learner(
     data._device = next(model.parameters()).device  # its setter would call `to` on the loaders
     recorder = Recorder(add_time=False)
     recorder.smooth_loss = _MeanLoss()
-    always = [TrainEvalCallback(), recorder, ParamScheduler({"lr": rate})]
+    always = [TrainEvalCallback(), recorder, _Rate(rate)]
     learn = Learner(data, model, loss, metrics=metrics, cbs=[*always, *callbacks], default_cbs=False)
     learn.opt, learn.logger = OptimWrapper(opt=optimiser), lambda _: None
     return learn

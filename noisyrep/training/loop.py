@@ -45,10 +45,21 @@ def _on_numbers(loss: Callable[[Tensor, Tensor], Tensor], outputs: Tensor, targe
     return loss(outputs.reshape(targets.shape), targets.to(outputs.dtype))
 
 
+def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    "torch's, with a plain message for a class that the model lacks."
+    try:
+        return nn.functional.cross_entropy(logits, targets)
+    except IndexError as error:
+        raise InputError(
+            f"A target is class {int(targets.max())}, and the model has only {logits.shape[-1]} outputs. "
+            "Number the classes from 0, and give the model an output for each."
+        ) from error
+
+
 _LOSSES: dict[str, Callable[..., Tensor]] = {
     "mse": partial(_on_numbers, nn.functional.mse_loss),
     "mae": partial(_on_numbers, nn.functional.l1_loss),
-    "ce": nn.functional.cross_entropy,
+    "ce": cross_entropy,
 }
 _OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": partial(torch.optim.Adam, fused=True),

@@ -1,0 +1,144 @@
+"""Seconds for an epoch of vanilla training and of DivideMix, in noisyrep and in a plain PyTorch loop.
+
+Both train PreAct ResNet-18 on random 32 × 32 pixels. The plain loop uses torchvision's per-image transforms,
+float32 and the default memory format, with the quicker of no workers and one for each core. In DivideMix both
+compute the losses and fit the mixture, and then use the same fixed division, half labelled, so that they do
+the same work. On a GPU the default is the full network on 50,000 images. Run it on an idle machine.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from itertools import chain, repeat
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from common import RESULTS, hardware, save
+from input_speed import PREPROCESSING, PlainImages
+from PIL import Image
+from torch import nn
+from torch.utils.data import DataLoader, StackDataset, Subset
+from torchvision import transforms
+
+from noisyrep.base.device import cores, pick_device
+from noisyrep.data.batches import images_from_pictures
+from noisyrep.models.networks import make_network
+from noisyrep.training import dividemix
+from noisyrep.training.classifier import train_classifier
+from noisyrep.training.dividemix_steps import clean_chance, mixed_losses, refined, rescaled, sharpen
+
+
+def half_labelled(losses: torch.Tensor) -> torch.Tensor:
+    clean_chance(losses)
+    return 0.1 + 0.8 * (torch.arange(len(losses)) % 2)
+
+
+class Unaugmented(PlainImages):
+    def __getitem__(self, row: int) -> torch.Tensor:
+        x = transforms.functional.to_tensor(Image.fromarray(self.pixels[row]))
+        return transforms.functional.normalize(x, PREPROCESSING.mean, PREPROCESSING.std)
+
+
+class Plain:
+    def __init__(self, pixels: np.ndarray, labels: np.ndarray, width: float, device: str) -> None:
+        self.images, self.unaugmented, self.labels = PlainImages(pixels), Unaugmented(pixels), labels
+        self.networks = [make_network("preact-resnet18", 10, width=width).to(device) for _ in range(2)]
+        self.optimisers = [
+            torch.optim.SGD(each.parameters(), 0.02, momentum=0.9, weight_decay=5e-4)
+            for each in self.networks
+        ]
+        self.device, self.workers = device, 0
+
+    def batches(self, columns: tuple, size: int, rows: list[int] | None = None, shuffle: bool = True):
+        data = StackDataset(*columns) if rows is None else Subset(StackDataset(*columns), rows)
+        options = {"num_workers": self.workers, "pin_memory": self.device != "cpu"}
+        for batch in DataLoader(data, size, shuffle, **options):
+            yield [part.to(self.device, non_blocking=True) for part in batch]
+
+    def step(self, member: int, loss: torch.Tensor) -> None:
+        self.optimisers[member].zero_grad()
+        loss.backward()
+        self.optimisers[member].step()
+
+    def ce(self) -> None:
+        network = self.networks[0].train()
+        for x, y in self.batches((self.images, self.labels), 128):
+            self.step(0, nn.functional.cross_entropy(network(x), y))
+
+    @torch.no_grad()
+    def weights(self, network: nn.Module) -> torch.Tensor:
+        batches = self.batches((self.unaugmented, self.labels), 128, shuffle=False)
+        losses = [nn.functional.cross_entropy(network.eval()(x), y, reduction="none") for x, y in batches]
+        return half_labelled(rescaled(torch.cat(losses).cpu()))
+
+    def dividemix(self) -> None:
+        divisions, views = [self.weights(each) for each in self.networks], (self.images, self.images)
+        for member, weights in enumerate(reversed(divisions)):
+            own, other = self.networks[member].train(), self.networks[1 - member].eval()
+            kept, rest = ((mask).nonzero()[:, 0].tolist() for mask in (weights > 0.5, weights <= 0.5))
+            unlabelled = chain.from_iterable(self.batches(views, 64, rest) for _ in repeat(None))
+            for x1, x2, y, w in self.batches((*views, self.labels, weights), 64, kept):
+                u1, u2 = next(unlabelled)
+                with torch.no_grad():
+                    known = refined((own(x1).softmax(1) + own(x2).softmax(1)) / 2, y, w)
+                    guessed = sharpen(sum(net(u).softmax(1) for net in (own, other) for u in (u1, u2)) / 4)
+                x, t = torch.cat([x1, x2, u1, u2]), torch.cat([known, known, guessed, guessed])
+                share, partners = 0.5 + abs(np.random.beta(4, 4) - 0.5), torch.randperm(len(x))
+                x, t = (share * part + (1 - share) * part[partners] for part in (x, t))
+                on_labelled, on_unlabelled, spread = mixed_losses(own(x), t, 2 * len(y))
+                self.step(member, on_labelled + 25 * on_unlabelled + spread)
+
+
+def timed(epoch: Callable[[], None], device: str) -> float:
+    start = time.perf_counter()
+    epoch()
+    if device != "cpu":
+        torch.cuda.synchronize(device)
+    return time.perf_counter() - start
+
+
+def compare(width: float, count: int, device: str) -> list[dict]:
+    rng = np.random.default_rng(0)
+    pixels, labels = rng.integers(0, 256, (count, 32, 32, 3), np.uint8), rng.integers(10, size=count)
+    plain, seconds = Plain(pixels, labels, width, device), {}
+    plain.ce()  # warms up
+    for plain.workers in (0, cores()):
+        seconds[plain.workers] = timed(plain.ce, device)
+    plain.workers, rows = min(seconds, key=seconds.get), []
+    data = images_from_pictures(pixels, PREPROCESSING, device), labels
+    for method in ("ce", "dividemix"):
+        theirs = min(seconds.values()) if method == "ce" else timed(plain.dividemix, device)
+        with patch.object(dividemix, "clean_chance", half_labelled):
+            log = train_classifier(
+                lambda k: make_network("preact-resnet18", k, width=width),
+                data,
+                epochs=3 if method == "ce" or device != "cpu" else 2,  # the first warms up
+                method=method,
+                device=device,
+            ).log
+        ours = log["seconds"][1:].min()
+        times = {"noisyrep": round(ours, 2), "plain": round(theirs, 2), "ratio": round(theirs / ours, 2)}
+        machine = hardware() if device == "cpu" else f"{torch.cuda.get_device_name(device)}, {hardware()}"
+        rows.append({"method": method, "width": width, "images": count} | times | {"hardware": machine})
+        print(rows[-1], flush=True)
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", help="cpu, cuda or cuda:N; by default the best one present")
+    parser.add_argument(
+        "--size", nargs=2, action="append", metavar=("WIDTH", "IMAGES"), help="may be repeated"
+    )
+    parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for the results")
+    options = parser.parse_args()
+    device = pick_device(options.device)
+    sizes = options.size or ([(0.125, 2560), (0.25, 1024), (1, 256)] if device == "cpu" else [(1, 50_000)])
+    rows = [row for width, count in sizes for row in compare(float(width), int(count), device)]
+    save(rows, options.out / f"training_speed{'' if device == 'cpu' else '_gpu'}.csv")
+
+
+if __name__ == "__main__":
+    main()
