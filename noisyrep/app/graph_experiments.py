@@ -84,7 +84,8 @@ NOISES = {
 
 def _additive(shared: Mapping[str, Any]) -> Iterator[Setting]:
     as_count(shared["epochs"], "epochs")
-    own, full = {"task": "degree", "network": "max-sum"}, shared["full_grid"]
+    own: dict[str, Any] = {"task": "degree", "network": "max-sum"}
+    full = shared["full_grid"]
     yield _setting("untrained", shared, **own, epochs=0)
     for loss, noise, ratio in product(("mse", "mae"), ("clean", *NOISES), (0, 0.25, 0.5, 0.75, 1)):
         main = (loss, noise) == ("mse", "gaussian-10-15")
@@ -101,7 +102,7 @@ def _additive(shared: Mapping[str, Any]) -> Iterator[Setting]:
             )
         if (noise == "clean") == (ratio == 0) and (full or picked):
             seeds = None if full or (main and ratio == 1) else 1
-            kind = {"noise": NOISES[noise]} if ratio else {}
+            kind: dict[str, Any] = {"noise": NOISES[noise]} if ratio else {}
             yield _setting(f"{noise}/{loss}/{ratio:g}", shared, seeds, **own, **kind, loss=loss, ratio=ratio)
 
 
@@ -116,7 +117,7 @@ def _instance(shared: Mapping[str, Any]) -> Iterator[Setting]:
     if shared["preset"] == "smoke":
         picked = {"mse": (0, 0.75), "mae": ()}
     for network in NETWORKS:
-        own = {"task": "feature", "network": network}
+        own: dict[str, Any] = {"task": "feature", "network": network}
         yield _setting(f"{network}/untrained", shared, **own, epochs=0)
         for loss, ratio in product(picked, (0, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 1)):
             if shared["full_grid"] or ratio in picked[loss]:
@@ -140,11 +141,12 @@ def _untrained(shared: Mapping[str, Any]) -> Iterator[Setting]:
         as_count(shared[each], each)
     seeds = None if shared["full_grid"] else 1
     for (table, task, network), (before, after) in _TABLES.items():
-        own = {"task": task, "network": network}
+        own: dict[str, Any] = {"task": task, "network": network}
         yield _setting(f"{table}/{network}/untrained", shared, None, before, **own, epochs=0)
-        yield _setting(
-            f"{table}/{network}/trained", shared, seeds, after, **own, epochs=shared[f"{task}_epochs"]
-        )
+        if shared["preset"] != "cpu" or task == "feature" or shared["full_grid"]:
+            yield _setting(
+                f"{table}/{network}/trained", shared, seeds, after, **own, epochs=shared[f"{task}_epochs"]
+            )
     shares = (0.003, 0.01, 0.03, 0.1, 0.3, 1) if shared["full_grid"] else (0.003, 0.03, 0.3)
     sizes = dict.fromkeys(max(20, round(share * shared["graphs"])) for share in shares)
     tested = shared["test_graphs"] if shared["full_grid"] else min(shared["test_graphs"], 1000)
@@ -175,7 +177,7 @@ UNTRAINED = _experiment(
         "degree_epochs": 10,
         "feature_epochs": 10,
         "steps": 600,
-        "alignment_width": 64,
+        "alignment_width": 32,
     },
     {"degree_epochs": 200, "feature_epochs": 600, "steps": 30_000, "alignment_width": 128},
 )

@@ -59,8 +59,13 @@ def _train(run: RunContext, model: nn.Module, graphs: Any, labels: NDArray[Any])
     if by_validation:
         others = _graphs("degree", "valid", max(1, len(graphs) // 5), run.seed)
         valid = others, _labels(others, options, 2 * run.seed + 1)
-    if "updates" in options:  # the same number of updates for any number of graphs
-        epochs = max(1, round(options["updates"] / -(-len(graphs) // 64)))
+    if "updates" in options:  # few graphs are repeated, so that no run has more than 20 epochs
+        rows = np.tile(np.arange(len(graphs)), -(-64 * options["updates"] // (20 * len(graphs))))
+        graphs, labels, epochs = (
+            graphs[rows],
+            labels[rows],
+            max(1, round(64 * options["updates"] / len(rows))),
+        )
     interval = 0.25 if "updates" in options else min(50 / epochs, 1 if by_validation else 0.25)
     train(
         model,

@@ -19,10 +19,10 @@ from ..theory.tools import as_count
 _PAPER = {"seeds": 3, "images": 50_000, "test_images": 10_000, "width": 1.0, "epochs": 300, "last_epochs": 10}
 _PAPER |= {"probe_every_epoch": False, "full_grid": True}
 _CPU = _PAPER | {
-    "images": 10_000,
+    "images": 30_000,
     "test_images": 2000,
     "width": 0.125,
-    "epochs": 8,
+    "epochs": 2,
     "last_epochs": 1,
     "full_grid": False,
 }
@@ -30,8 +30,8 @@ _SMOKE = _CPU | {"seeds": 1, "images": 200, "test_images": 50, "width": 0.03, "e
 _MINIATURE = {"images": 40, "test_images": 20, "width": 0.02, "last_epochs": 1, "miniature": True}
 _IMAGE_SECONDS = {
     "mlp": 2e-4,
-    "cnn": 0.06,
-    "preact-resnet18": 0.05,
+    "cnn": 0.07,
+    "preact-resnet18": 0.07,
 }  # for one step on one image, at width 1 on one core
 
 
@@ -52,8 +52,10 @@ def _training(
 ) -> dict[str, Any]:
     easy, many = dataset == "cifar-easy", dataset == "cifar100"
     if method == "ce":
-        lr = (0.01 if network == "mlp" else 0.1) / (10 if easy and shared["preset"] == "paper" else 1)
-        return {"lr": lr} | ({"drops": [0.5, 0.75]} if easy else {})
+        lr = 0.01 if network == "mlp" else 0.1
+        if shared["preset"] != "paper":
+            return {"lr": lr, "batch_size": 64}
+        return {"lr": lr / 10, "drops": [0.5, 0.75]} if easy else {"lr": lr}
     if many:
         weight = 25 if (noise, rate) == ("uniform", 0.2) else 150
     elif not easy and ((noise, rate) == ("uniform", 0.2) or (noise == "flipped" and rate <= 0.4)):
@@ -90,6 +92,7 @@ def _setting(
         "training": _training(dataset, noise, rate, network, method, shared),
         "stand_in": shared["preset"] == "smoke",
     }
+    own["standardise"] = dataset == "cifar-easy" and shared["preset"] != "paper"
     steps = own["epochs"] * shared["images"] * (1 if method == "ce" else 6)
     return Setting(
         f"{dataset}/{noise}-{rate:g}/{network}/{method}",
@@ -117,13 +120,18 @@ _NOISES = {
 
 def _alignment(shared: Mapping[str, Any]) -> Iterator[Setting]:
     picked = [("cifar10", "flipped", 0.8), ("cifar-easy", "instance", 0.4)]
+    if shared["preset"] == "cpu":
+        yield _setting(
+            shared, ("fashion-mnist", "flipped", 0.8, "preact-resnet18", "ce"), None, untrained=True
+        )
     for dataset, noises in _NOISES.items():
         for noise, rate, network, method in product(
             noises, (0, 0.2, 0.4, 0.6, 0.8), NETWORKS, ("ce", "dividemix")
         ):
             published = (rate or noise == "uniform") and (method == "ce" or rate in (0.4, 0.8))
             if published if shared["full_grid"] else (dataset, noise, rate) in picked and method == "ce":
-                yield _setting(shared, (dataset, noise, rate, network, method), None, untrained=True)
+                seeds = 1 if network == "cnn" and not shared["full_grid"] else None
+                yield _setting(shared, (dataset, noise, rate, network, method), seeds, untrained=True)
 
 
 ALIGNMENT = _experiment("alignment", _alignment)
@@ -181,9 +189,16 @@ def _dividemix(shared: Mapping[str, Any]) -> Iterator[Setting]:
 DIVIDEMIX = _experiment(
     "dividemix",
     _dividemix,
-    {"dividemix_epochs": 2, "warm_up_epochs": 1},
-    {"images": 2000, "epochs": 120, "dividemix_epochs": 30, "warm_up_epochs": 10, "last_epochs": 3},
-    {"dividemix_epochs": 300, "warm_up_epochs": 10},
+    {"dividemix_epochs": 2, "warm_up_epochs": 1, "image_size": 14},
+    {
+        "images": 2000,
+        "epochs": 40,
+        "dividemix_epochs": 14,
+        "warm_up_epochs": 6,
+        "image_size": 14,
+        "last_epochs": 2,
+    },
+    {"dividemix_epochs": 300, "warm_up_epochs": 10, "image_size": 32},
 )
 
 # %% ../../nbs/8_app/15h_vision_experiments.ipynb #d04724f3
@@ -197,7 +212,7 @@ def _information(shared: Mapping[str, Any]) -> Iterator[Setting]:
             yield _setting(shared, (dataset, noise, rate, network, "ce"), None, information=True)
 
 
-INFORMATION = _experiment("mutual-information", _information, cpu={"seeds": 1})
+INFORMATION = _experiment("mutual-information", _information, cpu={"seeds": 1, "images": 20_000})
 
 # %% ../../nbs/8_app/15h_vision_experiments.ipynb #e82672b1
 _REAL = {

@@ -61,6 +61,8 @@ def _benchmark(run: RunContext) -> Benchmark:
             samples[name] = part.take(np.sort(rng.choice(len(part), size, replace=False)))
     if 0 < options.get("image_size", 0) < whole.preprocessing.size:
         samples["preprocessing"] = replace(whole.preprocessing, size=options["image_size"], crop="centre")
+    if options.get("standardise"):
+        samples["preprocessing"] = replace(whole.preprocessing, mean=(0.47,) * 3, std=(0.25,) * 3)
     return replace(whole, **samples)
 
 
@@ -220,7 +222,7 @@ def measure_real_noise(run: RunContext) -> dict[str, float]:
         read(benchmark.part("clean"), not clothing),
         read(benchmark.part("validation")) if clothing else None,
     )
-    common = {"device": device, "seed": run.seed}
+    common: dict[str, Any] = {"device": device, "seed": run.seed}
     model = train_classifier(
         _builder(options, how.size),
         read(benchmark.train),

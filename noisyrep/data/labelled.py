@@ -60,8 +60,8 @@ class Labelled:
             isinstance(data, list) and self.given is not None and isinstance(data[0], list | np.ndarray)
         )
         try:
-            self.source = (
-                torch.from_numpy(np.require(data, requirements="CW"))
+            self.source: Any = (
+                torch.from_numpy(np.require(data, requirements=["C", "W"]))
                 if plain and not isinstance(data, Tensor)
                 else data
             )

@@ -7,7 +7,7 @@ __all__ = []
 
 # %% ../../nbs/4_models/10_message_passing.ipynb #95147911
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +34,7 @@ class PairLayer(MessagePassing):
 
     def __init__(self, inputs: int, width: int, aggregation: Aggregation) -> None:
         super().__init__(aggr=aggregation)
-        self.mlp = mlp(2 * inputs, width)
+        self.mlp: Any = mlp(2 * inputs, width)
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         return self.propagate(edge_index, x=x)

@@ -22,7 +22,8 @@ from ..base.ranks import from_first, total, world_size
 from .state import copy_state
 
 with quiet_imports():
-    from fastai.callback.core import Callback, CancelFitException, TrainEvalCallback
+    from fastai.callback.core import Callback as Callback
+    from fastai.callback.core import CancelFitException, TrainEvalCallback
     from fastai.data.core import DataLoaders
     from fastai.learner import Learner, Metric, Recorder, mk_metric
     from fastai.optimizer import OptimWrapper

@@ -8,6 +8,7 @@ __all__ = []
 # %% ../../nbs/6_training/02a_hardware.ipynb #d7da521e
 import random
 from contextlib import ExitStack
+from typing import Literal
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from ..base.ranks import process_group, rank, world_size
 from .callbacks import Callback
 
 # %% ../../nbs/6_training/02a_hardware.ipynb #4d1122e7
-def best_precision(device: str | torch.device) -> str:
+def best_precision(device: str | torch.device) -> Literal["float32", "bf16"]:
     "bf16 where the hardware multiplies it natively, else float32."
     if torch.device(device).type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
