@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .app.pipeline import embed, fit
+    from .app.probing import probe
     from .app.run import Run, load
     from .base.errors import InputError
     from .probes.classifier import RobustClassifier
     from .probes.wrong_labels import find_wrong_labels
 
-__all__ = ["InputError", "RobustClassifier", "Run", "embed", "find_wrong_labels", "fit", "load"]
+__all__ = ["InputError", "RobustClassifier", "Run", "embed", "find_wrong_labels", "fit", "load", "probe"]
 
 _MODULES = {
     "InputError": "base.errors",
@@ -23,6 +24,7 @@ _MODULES = {
     "find_wrong_labels": "probes.wrong_labels",
     "fit": "app.pipeline",
     "load": "app.run",
+    "probe": "app.probing",
 }
 
 

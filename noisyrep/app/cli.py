@@ -6,8 +6,11 @@
 __all__ = []
 
 # %% ../../nbs/8_app/20_cli.ipynb #c99172b8
+import io
 import logging
 import sys
+import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +18,7 @@ import typer
 
 from .research_commands import RunCommand, list_command, run_command
 from ..base.errors import InputError
+from ..base.ranks import rank
 from ..models.names import DEFAULT_ENCODER
 
 # %% ../../nbs/8_app/20_cli.ipynb #53329593
@@ -40,11 +44,12 @@ _Labels = Annotated[
 _Encoder = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME_OR_DIR", help=f"A Hugging Face or timm model, or a folder. [default: {DEFAULT_ENCODER}]"
+        metavar="NAME_OR_DIR",
+        help=f"A Hugging Face or timm model, a folder or a run. [default: {DEFAULT_ENCODER}]",
     ),
 ]
 _ImageSize = Annotated[
-    int | None, typer.Option(metavar="PX", help="The encoder's input size. [default: from the images]")
+    int | None, typer.Option(metavar="PX", help="The network's input size. [default: from the images]")
 ]
 _Device = Annotated[
     str | None, typer.Option(metavar="D", help="cpu, cuda or cuda:N. [default: the best present]")
@@ -94,7 +99,29 @@ def _fit(
     ] = None,
     encoder: _Encoder = None,
     image_size: _ImageSize = None,
-    path: Annotated[str, typer.Option(metavar="frozen", help="How features are learned.")] = "frozen",
+    path: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="frozen keeps the encoder as it is; finetune and scratch train a network."
+        ),
+    ] = "frozen",
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="From 'noisyrep list models', timm or torchvision. [default: from the data]",
+        ),
+    ] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="From 'noisyrep list methods'. [default: ce]")
+    ] = None,
+    epochs: Annotated[
+        int | None, typer.Option(metavar="N", help="Passes over the data. [default: 30; 10 to fine-tune]")
+    ] = None,
+    width: Annotated[
+        float | None,
+        typer.Option(metavar="W", help="Multiplies the channels of a network from scratch. [default: 1]"),
+    ] = None,
     device: _Device = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same result.")] = 0,
 ) -> None:
@@ -112,6 +139,10 @@ def _fit(
         encoder=encoder,
         image_size=image_size,
         path=path,
+        model=model,
+        method=method,
+        epochs=epochs,
+        width=width,
         device=device,
         seed=seed,
     )
@@ -137,6 +168,8 @@ def _predict(
     "Classify new data, and check its labels if it has any."
     from noisyrep.app.run import load
 
+    if rank():
+        return
     table = load(run).predict(data, out, labels=labels, probabilities=probabilities, device=device)
     print(f"Wrote {len(table):,} predictions to {out}")
 
@@ -156,6 +189,45 @@ def _embed(
     print(f"Wrote {features.shape[1]:,} features of {len(features):,} examples to {out}")
 
 
+@app.command("probe")
+def _probe(
+    data: _Data,
+    trusted: Annotated[
+        list[Path], typer.Option(metavar="FILE", help="A table of id and verified label. May be repeated.")
+    ],
+    encoder: Annotated[
+        list[str], typer.Option(metavar="NAME_OR_DIR", help="An encoder or a run folder. May be repeated.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the table and the plot.")],
+    id_column: Annotated[str, typer.Option(metavar="NAME", help="The column of ids.")] = "id",
+    image_size: _ImageSize = None,
+    device: _Device = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same result.")] = 0,
+) -> None:
+    "Rank encoders and runs by how well they predict trusted labels."
+    from noisyrep.app.probing import probe
+
+    if rank():
+        return
+    table = probe(
+        data,
+        out,
+        trusted=trusted,
+        encoder=encoder,
+        id_column=id_column,
+        image_size=image_size,
+        device=device,
+        seed=seed,
+    )
+    print(f"Accuracy of a linear probe on {table.n_trusted[0]:,} trusted labels, with 95% intervals")
+    for row in table.itertuples():
+        verdict = "clearly worse" if row.clearly_worse else "too close to tell" if row.Index else "best"
+        score = f"{row.accuracy:6.1%}  {row.low:4.0%} to {row.high:4.0%}"
+        name, caveat = row.encoder.ljust(table.encoder.str.len().max()), ", but trained on these examples"
+        print(f"  {name}  {score}  {verdict}{caveat * (row.n_seen > 0)}")
+    print(f"Table: {out / 'probe.csv'}\nPlot: {out / 'probe.png'}")
+
+
 app.command("run", cls=RunCommand)(run_command)
 app.command("list")(list_command)
 
@@ -165,8 +237,7 @@ class _Formatter(logging.Formatter):
         return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 
-def main() -> None:
-    "The `noisyrep` program."
+def _run() -> None:
     handler, log = logging.StreamHandler(), logging.getLogger("noisyrep")
     handler.setFormatter(_Formatter())
     log.addHandler(handler)
@@ -177,3 +248,20 @@ def main() -> None:
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+_GRACE = 30  # seconds
+
+
+def main() -> None:
+    "The `noisyrep` program."
+    if rank() == 0:
+        return _run()
+    try:
+        with redirect_stdout(io.StringIO()), redirect_stderr(said := io.StringIO()):
+            _run()
+    except (Exception, SystemExit) as error:
+        if getattr(error, "code", 1):
+            time.sleep(_GRACE)
+            print(f"Rank {rank()} failed. {said.getvalue()[-2000:]}", file=sys.stderr)
+        raise

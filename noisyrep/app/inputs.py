@@ -6,26 +6,46 @@
 __all__ = []
 
 # %% ../../nbs/8_app/00_inputs.ipynb #628ed3e8
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from ..models.stored import StoredNetwork, fingerprints
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
 from ..base.device import pick_device
-from ..base.errors import InputError, some
+from ..base.errors import InputError, first_line, some
+from ..base.files import read_json, settle
 from ..base.progress import warn
+from ..base.ranks import own_device, share_out
 from ..data.columns import Column, encode_table, plan_columns
 from ..data.examples import Examples, Location
 from ..models.encoder import Encoder, choose_encoder, embed_pictures
 from ..models.names import DEFAULT_ENCODER
 
-# %% ../../nbs/8_app/00_inputs.ipynb #f3b5c12c
+# %% ../../nbs/8_app/00_inputs.ipynb #d5224df3
+MODEL_FORMAT = 2  # the newest; a model without a trained network is stored as 1
+
+
+def is_run(encoder: Location | None) -> bool:
+    "Whether an `--encoder` is a run folder."
+    return encoder is not None and (Path(encoder).expanduser() / "model" / "model.json").is_file()
+
+
+def _alone(work: Callable[[Any], Any], items: Any) -> list[Any]:
+    return [work(items)]
+
+
 @dataclass(frozen=True)
 class Features:
     "The features of those examples that could be read."
 
-    x: np.ndarray
+    x: Any  # an array; before a network that takes them, the pictures
     rows: np.ndarray  # their positions among the examples
     skipped: list[dict[str, str]]  # the id of each other example, and the reason
 
@@ -36,7 +56,13 @@ class Inputs:
 
     encoder: Encoder | None = None
     columns: list[Column] | None = None
-    width: int | None = None  # the number of features, once it is known
+    width: int | None = None  # the number of features, once it is known, before any network
+    network: StoredNetwork | None = None
+
+    @property
+    def takes_pictures(self) -> bool:
+        "Whether a trained network takes the images themselves."
+        return bool(self.network and self.network.preprocessing)
 
     @classmethod
     def suited_to(
@@ -44,6 +70,12 @@ class Inputs:
     ) -> "Inputs":
         "Choose the encoder's settings, or plan the columns."
         device = pick_device(device) if device or isinstance(examples.content, list) else "cpu"
+        if encoder and is_run(encoder):
+            if image_size:
+                warn("A run keeps its own image size, so --image-size has no effect.")
+            settle(folder := Path(encoder).expanduser())
+            (inputs := cls.load(folder / "model")).check(examples)
+            return inputs
         if isinstance(examples.content, list):
             return cls(choose_encoder(str(encoder or DEFAULT_ENCODER), examples.content, image_size, device))
         if encoder or image_size:
@@ -61,7 +93,12 @@ class Inputs:
         "Refuse data of another kind than the training data."
         content = examples.content
         takes = "a table" if self.columns else "images" if self.encoder else f"{self.width} features a row"
-        if isinstance(content, list) and not self.encoder:
+        if self.takes_pictures and not isinstance(content, list):
+            raise InputError(
+                "The model takes images, and this data holds none. Give a folder of them, "
+                "or a table whose paths lead to them from the table's folder."
+            )
+        if isinstance(content, list) and not (self.encoder or self.takes_pictures):
             raise InputError(
                 f"The model takes {takes}, and this data holds images. Give data of the first kind."
             )
@@ -93,13 +130,25 @@ class Inputs:
                     "as the model's were."
                 )
 
-    def features(self, examples: Examples, device: str | None) -> Features:
-        "Embed or encode the examples."
+    def _pictures(self, pictures: list[Any], device: str | None) -> tuple[Any, dict[int, str], int]:
+        if self.encoder:
+            return *embed_pictures(self.encoder, pictures, own_device(pick_device(device))), len(pictures)
+        from noisyrep.data.batches import unreadable
+
+        return None, unreadable(pictures), len(pictures)
+
+    def before_network(self, examples: Examples, device: str | None, shared: bool = False) -> Features:
+        "Embed or encode the examples. If `shared`, all ranks call this, and share out the images."
         self.check(examples)
-        content, failed = examples.content, dict[int, str]()
+        content, failed, start = examples.content, dict[int, str](), 0
         if isinstance(content, list):
-            assert self.encoder
-            content, failed = embed_pictures(self.encoder, content, pick_device(device))
+            parts = (share_out if shared else _alone)(lambda own: self._pictures(own, device), content)
+            for _, faults, count in parts:
+                failed |= {start + row: reason for row, reason in faults.items()}
+                start += count
+            content = [picture for row, picture in enumerate(content) if row not in failed]
+            if content and self.encoder:
+                content = np.concatenate([x for x, _, _ in parts if len(x)])
         elif isinstance(content, pd.DataFrame):
             content = encode_table(content, self.columns or [])
         listed = some(f"{examples.ids[row]}: {reason}" for row, reason in failed.items())
@@ -110,14 +159,47 @@ class Inputs:
         skipped = [{"id": examples.ids[row], "reason": reason} for row, reason in failed.items()]
         return Features(content, np.delete(np.arange(len(examples.ids)), list(failed)), skipped)
 
+    def features(self, examples: Examples, device: str | None, shared: bool = False) -> Features:
+        "What the head takes."
+        found = self.before_network(examples, device, shared)
+        if not self.network:
+            return found
+        work = partial(self.network.features, device=own_device(pick_device(device)))
+        return replace(found, x=np.concatenate((share_out if shared else _alone)(work, found.x)))
+
+    def seen(self, examples: Examples, device: str | None) -> tuple[np.ndarray, np.ndarray]:
+        "Which examples the network was trained on, and which of them with a trusted label."
+        if not self.network:
+            return np.zeros(0, bool), np.zeros(0, bool)
+        self.check(examples)
+        raw: Any = examples.content if self.takes_pictures else self.before_network(examples, device).x
+        marks, arrays = fingerprints(raw), self.network.arrays
+        return np.isin(marks, arrays["seen"]), np.isin(marks, arrays["seen_trusted"])
+
     def to_json(self) -> dict[str, Any]:
-        "As plain values."
-        return asdict(self)
+        "As plain values, without a network's weights."
+        plain = asdict(replace(self, network=None))
+        del plain["network"]
+        return plain | ({"network": self.network.to_json()} if self.network else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Inputs":
-        "The reverse of `to_json`."
+        "The reverse of `to_json`, but for the network."
         encoder, columns = stored["encoder"], stored["columns"]
         return cls(
             encoder and Encoder(**encoder), columns and [Column(**c) for c in columns], stored["width"]
         )
+
+    @classmethod
+    def load(cls, folder: Path) -> "Inputs":
+        "The inputs of the model that is stored in a folder."
+        try:
+            stored = read_json(folder / "model.json", MODEL_FORMAT)["inputs"]
+            if "network" not in stored:
+                return cls.from_json(stored)
+            network = StoredNetwork.from_json(stored["network"], load_file(folder / "network.safetensors"))
+            return replace(cls.from_json(stored), network=network)
+        except (OSError, SafetensorError, KeyError, TypeError) as error:
+            raise InputError(
+                f"The model in {folder} is damaged ({first_line(error)}). Restore it, or fit again."
+            ) from error

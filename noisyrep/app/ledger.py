@@ -12,6 +12,8 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
@@ -25,6 +27,7 @@ from .experiment import RunContext
 from ..base.device import cores
 from ..base.errors import InputError
 from ..base.files import read_json, write_json
+from ..base.ranks import from_all, from_first, rank, world_size
 
 # %% ../../nbs/8_app/12_ledger.ipynb #3dd70287
 _FORMAT = 1
@@ -68,22 +71,33 @@ def _pairs(measured: Mapping[str, Any]) -> dict[str, list[float | None]]:
 
 def perform(measure: Measure, run: RunContext) -> None:
     "Measure a run and record it, unless that is done."
-    run.folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(run.folder / ".lock"):
-        if recorded(run):
-            return
-        start = time.perf_counter()
+
+    def claim() -> bool:
+        run.folder.mkdir(parents=True, exist_ok=True)
+        held.enter_context(FileLock(run.folder / ".lock"))
+        return not recorded(run)
+
+    def measured() -> dict[str, list[float | None]]:
+        metrics = measure(run)
+        return {} if rank() else _pairs(metrics)
+
+    def store(metrics: dict[str, list[float | None]]) -> None:
         record = {
             "setting": run.setting.name,
             "seed": run.seed,
             "options": dict(run.setting.options),
-            "metrics": _pairs(measure(run)),
+            "metrics": metrics,
             "seconds": time.perf_counter() - start,
-            "hardware": hardware(run.device),
+            "hardware": hardware(run.device) + f" × {world_size()} processes" * (world_size() > 1),
             "noisyrep": version("noisyrep"),
         }
         write_json(run.folder / "result.json", record, _FORMAT)
         (run.folder / "error.txt").unlink(missing_ok=True)
+
+    with ExitStack() as held:
+        if from_first(claim):
+            start = time.perf_counter()
+            from_first(partial(store, from_all(measured)[0]))
 
 # %% ../../nbs/8_app/12_ledger.ipynb #6872609e
 COLUMNS = ["setting", "metric", "value", "std", "n_seeds", "paper_value", "preset", "hardware"]

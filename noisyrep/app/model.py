@@ -14,7 +14,7 @@ import pandas as pd
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from .inputs import Inputs
+from .inputs import MODEL_FORMAT, Inputs
 from ..base.errors import InputError, first_line, some
 from ..base.files import read_json, write_json
 from ..base.progress import warn
@@ -26,9 +26,6 @@ from ..probes.head import Head
 from ..probes.lift import Lift
 
 # %% ../../nbs/8_app/01_model.ipynb #b83d23f4
-_MODEL_FORMAT = 1
-
-
 @dataclass(frozen=True)
 class Model:
     "A fitted classifier, from raw inputs to class names."
@@ -76,7 +73,7 @@ class Model:
         }
         arrays["transition"] = self.transition.astype(np.float32)
         settings = {
-            "kind": "robust-head",
+            "kind": "trained-network" if self.inputs.network else "robust-head",
             "classes": self.classes,
             "inputs": self.inputs.to_json(),
             "id_column": self.id_column,
@@ -84,7 +81,9 @@ class Model:
             "forest_weight": self.head.forest_weight,
             "cluster_trust": self.head.trust,
         }
-        write_json(folder / "model.json", settings, _MODEL_FORMAT)
+        write_json(folder / "model.json", settings, MODEL_FORMAT if self.inputs.network else 1)
+        if self.inputs.network:
+            (folder / "network.safetensors").write_bytes(save(self.inputs.network.arrays))
         (folder / "head.safetensors").write_bytes(
             save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
         )
@@ -92,7 +91,7 @@ class Model:
     @classmethod
     def load(cls, folder: Path) -> "Model":
         "Read what `save` wrote."
-        settings = read_json(folder / "model.json", _MODEL_FORMAT)
+        settings = read_json(folder / "model.json", MODEL_FORMAT)
         try:
             arrays = load_file(folder / "head.safetensors")
 
@@ -105,7 +104,7 @@ class Model:
 
             forest = Forest(**part("forest")) if settings["forest_weight"] else None
             return cls(
-                Inputs.from_json(settings["inputs"]),
+                Inputs.load(folder),
                 settings["classes"],
                 Head(Lift(**part("lift")), forest, settings["forest_weight"], settings["cluster_trust"]),
                 arrays["transition"],

@@ -13,6 +13,7 @@ import os
 import platform
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -21,13 +22,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .inputs import Inputs
+from .inputs import Features, Inputs
 from .model import Model
 from .report import Preview, previews, render_report
 from .run import RUN_FORMAT, Run, check_out_file, check_run_folder
+from .trained_path import checkpoints, learn
+from .training_plan import Flags, Plan
+from ..base.device import pick_device
 from ..base.errors import InputError, some
 from ..base.files import new_entries, write_json
 from ..base.progress import collect_warnings, log, warn
+from ..base.ranks import from_first
 from noisyrep.data.examples import (
     Data,
     Examples,
@@ -40,17 +45,18 @@ from noisyrep.data.examples import (
 )
 from ..data.labels import read_trusted, spelling_variants
 from ..data.tables import write_csv
+from ..models.stored import take
 from ..probes.classifier import FEWEST_EXAMPLES, RobustClassifier
 from ..probes.familiarity import Familiarity
 from ..probes.wrong_labels import ranked_labels
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #01ab81bd
-def _paths(given: Location | Sequence[Location] | None) -> list[Path]:
+def trusted_paths(given: Location | Sequence[Location] | None) -> list[Path]:
     items = given if isinstance(given, list | tuple) else [] if given is None else [given]
     return [as_path(item, "trusted") for item in items]
 
 
-def _name(data: object) -> str:
+def input_name(data: object) -> str:
     "What to call an input in the summary, without giving away the folders above it."
     if not isinstance(data, str | os.PathLike):
         return "data in memory"
@@ -58,6 +64,12 @@ def _name(data: object) -> str:
         "/".join(part for part in Path(data).parts[-2:] if part not in ("..", Path(data).anchor))
         or Path.cwd().name
     )
+
+
+def check_seed(seed: int) -> None:
+    "Refuse a seed that numpy would."
+    if not 0 <= seed < 2**32:
+        raise InputError(f"--seed is {seed}. Give a number from 0 to {2**32 - 1}.")
 
 
 def _check_classes(given: np.ndarray, trusted: np.ndarray, label_column: str) -> None:
@@ -105,13 +117,28 @@ def _join_spellings(*columns: np.ndarray) -> None:
             column[:] = [joined.get(name, name) for name in column]
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #04604dbb
-def _summary(fitted: RobustClassifier, given: np.ndarray, trusted: np.ndarray) -> dict[str, Any]:
+def _frozen_inputs(train: Examples, encoder: Location | None, size: int | None, device: str | None) -> Inputs:
+    inputs = Inputs.suited_to(train, encoder, size, device)
+    if count := int(inputs.seen(train, device)[0].sum()):
+        cause = f"{encoder} was trained on {count:,} of these examples, and may have memorised their labels"
+        if count > 0.01 * len(train.ids):
+            raise InputError(f"{cause}. Its own labels.csv judges them; here, use another --encoder.")
+        warn(f"{cause}, which hides their mistakes.")
+    return inputs
+
+
+def _training_inputs(train: Examples, plan: Plan, size: int | None, device: str | None) -> Inputs:
+    pick_device(device)
+    before = Inputs() if plan.network.preprocessing else Inputs.suited_to(train, None, size, device)
+    return replace(before, network=plan.network)
+
+# %% ../../nbs/8_app/04_pipeline.ipynb #fb02ecae
+def _summary(fitted: RobustClassifier, given: np.ndarray, trusted: np.ndarray, fewest: int) -> dict[str, Any]:
     classes, matrix = fitted.classes_.tolist(), fitted.transition_
     counts = Counter(np.where(pd.notna(trusted), trusted, given))
-    if rare := [name for name in classes if counts[name] < FEWEST_EXAMPLES]:
+    if rare := [name for name in classes if counts[name] < fewest]:
         warn(
-            f"Classes with fewer than {FEWEST_EXAMPLES} examples cannot be checked, and are not flagged: "
-            f"{some(rare)}."
+            f"Classes with fewer than {fewest} examples cannot be checked, and are not flagged: {some(rare)}."
         )
     sizes = zip(classes, fitted.class_sizes_, strict=True)
     carrying = Counter(given)
@@ -137,8 +164,7 @@ def _summary(fitted: RobustClassifier, given: np.ndarray, trusted: np.ndarray) -
     }
 
 
-def _score(model: Model, test: Examples, device: str | None) -> dict[str, Any]:
-    features = model.inputs.features(test, device)
+def _score(model: Model, test: Examples, features: Features) -> dict[str, Any]:
     table = model.predictions(features.x, test.labels[features.rows])
     scores: dict[str, Any] = {"test_skipped": features.skipped}
     if "given_label" in table:
@@ -147,58 +173,20 @@ def _score(model: Model, test: Examples, device: str | None) -> dict[str, Any]:
     return scores
 
 
-def fit_examples(
-    train: Examples,
-    folder: Path,
-    inputs: Inputs,
-    settings: dict[str, Any],  # for the summary; has the seed, the device and the names of the columns
-    warnings: list[str],
-    test: Examples | None = None,
-    verified: tuple[np.ndarray, np.ndarray] | None = None,  # trusted labels, and the examples to drop
-    preview: Preview | None = None,
-) -> Run:
-    "The part of `fit` that follows reading."
-    trusted, dropped = verified or read_trusted([], train.ids, "id")
-    features = inputs.features(train, settings["device"])
-    kept = ~dropped[features.rows]
-    x, rows = features.x if kept.all() else features.x[kept], features.rows[kept]
-    skipped = features.skipped + [
-        {"id": train.ids[row], "reason": "dropped in review"} for row in features.rows[~kept]
-    ]
-    given, trusted = train.labels[rows], trusted[rows]
-    if len(rows) < len(train.ids) and len({*given, *trusted} - {None}) < 2:
-        raise InputError(
-            f"Fewer than two classes are left, as {len(skipped):,} examples are dropped or unreadable."
-        )
-
-    log.info(f"Fitting the head on {len(x):,} examples with {x.shape[1]:,} features")
-    fitted = RobustClassifier(settings["seed"]).fit(x, given, trusted)
-    familiarity = Familiarity.of(
-        x, fitted.suggested_, fitted._head.linear, np.random.default_rng(settings["seed"])
-    )
-    model = Model(
-        replace(inputs, width=x.shape[1]),
-        fitted.classes_.tolist(),
-        fitted._head,
-        fitted.transition_,
-        familiarity,
-        settings["id_column"],
-        settings["label_column"],
-    )
-    table = ranked_labels(fitted, given, np.array(train.ids, object)[rows])
-    summary = _summary(fitted, given, trusted) | (_score(model, test, settings["device"]) if test else {})
-    summary |= {
-        "skipped": skipped,
-        "warnings": warnings,
-        "settings": settings
-        | {
-            "encoder": inputs.encoder and asdict(inputs.encoder),
-            "columns": [{"name": column.name, "kind": column.kind} for column in inputs.columns or []],
-        },
-        "versions": {"python": platform.python_version()}
-        | {name: version(name) for name in ("noisyrep", "numpy", "scikit-learn", "onnxruntime", "torch")},
+def _provenance(inputs: Inputs, settings: dict[str, Any]) -> dict[str, Any]:
+    made = {
+        "encoder": inputs.encoder and asdict(inputs.encoder),
+        "columns": [{"name": column.name, "kind": column.kind} for column in inputs.columns or []],
     }
-    page = render_report(summary, table, train.ids, preview or previews(train))
+    libraries = ["noisyrep", "numpy", "scikit-learn", "onnxruntime", "torch"]
+    if inputs.network:
+        made["network"] = inputs.network.to_json()
+        libraries += ["torchvision", "timm"]
+    versions = {"python": platform.python_version()} | {name: version(name) for name in libraries}
+    return {"settings": settings | made, "versions": versions}
+
+
+def _write(folder: Path, table: pd.DataFrame, summary: dict[str, Any], model: Model, page: str) -> Run:
     with new_entries(folder) as draft:
         write_csv(table, draft / "labels.csv")
         write_json(draft / "summary.json", summary, RUN_FORMAT)
@@ -208,7 +196,63 @@ def fit_examples(
     _ = run.summary, run.labels  # read now, as a later fit may replace the files
     return run
 
-# %% ../../nbs/8_app/04_pipeline.ipynb #81c710bd
+# %% ../../nbs/8_app/04_pipeline.ipynb #18dc588d
+def fit_examples(
+    train: Examples,
+    folder: Path,
+    inputs: Inputs,
+    settings: dict[str, Any],  # for the summary; has the seed, the device and the names of the columns
+    warnings: list[str],
+    test: Examples | None = None,
+    verified: tuple[np.ndarray, np.ndarray] | None = None,  # trusted labels, and the examples to drop
+    preview: Preview | None = None,
+    plan: Plan | None = None,  # of the network to train
+) -> Run:
+    "The part of `fit` that follows reading."
+    trusted, dropped = verified or read_trusted([], train.ids, "id")
+    device, seed = settings["device"], settings["seed"]
+    features = (inputs.before_network if plan else inputs.features)(train, device, shared=True)
+    kept = ~dropped[features.rows]
+    x: Any = features.x if kept.all() else take(features.x, np.flatnonzero(kept))
+    rows = features.rows[kept]
+    skipped = features.skipped + [
+        {"id": train.ids[row], "reason": "dropped in review"} for row in features.rows[~kept]
+    ]
+    given, trusted = train.labels[rows], trusted[rows]
+    if len(rows) < len(train.ids) and len({*given, *trusted} - {None}) < 2:
+        raise InputError(
+            f"Fewer than two classes are left, as {len(skipped):,} examples are dropped or unreadable."
+        )
+
+    if not (inputs.takes_pictures or (inputs.network and not plan)):
+        inputs = replace(inputs, width=x.shape[1])
+
+    def conclude() -> Run:
+        if learned:
+            fitted, head = learned.conclude(seed)
+        else:
+            log.info(f"Fitting the head on {len(x):,} examples with {x.shape[1]:,} features")
+            head = (fitted := RobustClassifier(seed).fit(x, given, trusted))._head
+        familiarity = Familiarity.of(x, fitted.suggested_, head.linear, np.random.default_rng(seed))
+        columns = settings["id_column"], settings["label_column"]
+        model = Model(inputs, fitted.classes_.tolist(), head, fitted.transition_, familiarity, *columns)
+        table = ranked_labels(fitted, given, np.array(train.ids, object)[rows])
+        summary = _summary(fitted, given, trusted, FEWEST_EXAMPLES * (2 if learned else 1))
+        summary |= _score(model, test, tested) if test and tested else {}
+        summary |= {"skipped": skipped, "warnings": warnings} | _provenance(inputs, settings)
+        page = render_report(summary, table, train.ids, preview or previews(train))
+        return _write(folder, table, summary, model, page)
+
+    with ExitStack() as stack:
+        learned = None
+        if plan:
+            learned = learn(plan, x, given, trusted, stack.enter_context(checkpoints(folder)), device, seed)
+            x, inputs = learned.x, replace(inputs, network=learned.network)
+            settings = settings | {"training": learned.settings}
+        tested = inputs.features(test, device, shared=True) if test else None
+        return from_first(conclude)
+
+# %% ../../nbs/8_app/04_pipeline.ipynb #ce1db32f
 def fit(
     data: Data,  # a folder of images, an .npz or .npy file of features, a table file, or a DataFrame
     out: Location,  # the run folder to write; an earlier run in it is replaced once this one is complete
@@ -218,9 +262,13 @@ def fit(
     id_column: str = "id",
     trusted: Location | Sequence[Location] | None = None,  # files of verified labels
     test: Data | None = None,  # data with right labels, on which accuracy is measured and nothing is chosen
-    encoder: Location | None = None,  # a Hugging Face or timm name, or a folder; by default DINOv2-small
+    encoder: Location | None = None,  # a Hugging Face or timm name, a folder or a run; by default DINOv2
     image_size: int | None = None,  # by default chosen from the images
-    path: str = "frozen",  # how the representation is learned; the encoder stays as it is
+    path: str = "frozen",  # `frozen` keeps the encoder as it is; `finetune` and `scratch` train a network
+    model: str | None = None,  # the network to train: from `noisyrep list models`, timm or torchvision
+    method: str | None = None,  # from `noisyrep list methods`; by default `ce`
+    epochs: int | None = None,  # by default 30 from scratch, and 10 to fine-tune
+    width: float | None = None,  # multiplies the channels of a network from scratch
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     seed: int = 0,
 ) -> Run:
@@ -230,12 +278,11 @@ def fit(
         raise InputError(
             f"There are {len(names)} label columns, {some(names)}. Name one with --label-column."
         )
-    if path != "frozen":
-        raise InputError(f"Unknown --path {path!r}. Use frozen.")
-    if not 0 <= seed < 2**32:
-        raise InputError(f"--seed is {seed}. Give a number from 0 to {2**32 - 1}.")
-    folder, trusted_files = Path(out).expanduser(), _paths(trusted)
-    check_run_folder(folder, [data, labels, test, *trusted_files])
+    check_seed(seed)
+    folder, trusted_files = Path(out).expanduser(), trusted_paths(trusted)
+    flags = Flags(path, None if model is None else str(model), method, epochs, width)
+    flags.check(encoder is not None, bool(trusted_files))
+    from_first(lambda: check_run_folder(folder, [data, labels, test, *trusted_files]))
 
     with collect_warnings() as warnings:
         if (
@@ -244,7 +291,8 @@ def fit(
             and (parts := splits(Path(data).expanduser()))
         ):
             warn(
-                f"{_name(data)} holds splits and not classes, so the model is fitted on its {parts[0].name}/."
+                f"{input_name(data)} holds splits and not classes, "
+                f"so the model is fitted on its {parts[0].name}/."
             )
             data = parts[0]
             if test is None and parts[1] and any(entry.is_dir() for entry in parts[1].iterdir()):
@@ -259,21 +307,24 @@ def fit(
         _check_classes(train.labels, verified[0], names[0])
         if unlabelled := [train.ids[row] for row in np.flatnonzero(pd.isna(train.labels))]:
             warn(f"{len(unlabelled):,} examples have no label, and get a suggested one: {some(unlabelled)}.")
-        inputs = Inputs.suited_to(train, encoder, image_size, device)
+        if plan := None if path == "frozen" else Plan.suited_to(train, flags, image_size):
+            inputs = _training_inputs(train, plan, image_size, device)
+        else:
+            inputs = from_first(lambda: _frozen_inputs(train, encoder, image_size, device))
         if held:
             inputs.check(held)
         settings = {
-            "data": _name(data),
-            "labels": labels and _name(labels),
+            "data": input_name(data),
+            "labels": labels and input_name(labels),
             "label_column": names[0],
             "id_column": id_column,
-            "trusted": list(map(_name, trusted_files)),
-            "test": held and _name(test),
+            "trusted": list(map(input_name, trusted_files)),
+            "test": held and input_name(test),
             "path": path,
             "device": device,
             "seed": int(seed),
         }
-        return fit_examples(train, folder, inputs, settings, warnings, held, verified)
+        return fit_examples(train, folder, inputs, settings, warnings, held, verified, plan=plan)
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #0876f739
 def embed(
@@ -281,18 +332,24 @@ def embed(
     out: Location
     | None = None,  # an .npz file to write as well, with the labels; `fit` and `predict` take it
     *,
-    encoder: Location | None = None,  # a Hugging Face or timm name, or a folder; by default DINOv2-small
+    encoder: Location | None = None,  # a Hugging Face or timm name, a folder or a run; by default DINOv2
     image_size: int | None = None,  # by default chosen from the images
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
 ) -> tuple[np.ndarray, np.ndarray]:  # (n, d) features and (n,) ids, without the images that cannot be read
     "The features that `fit` would use."
     target = None if out is None else Path(out).expanduser()
     if target:
-        check_out_file(target, ".npz", [data])
+        from_first(lambda: check_out_file(target, ".npz", [data]))
     examples = read_examples(data)
-    inputs = Inputs.suited_to(examples, encoder, image_size, device)
-    features = inputs.features(examples, device)
+    inputs = from_first(lambda: Inputs.suited_to(examples, encoder, image_size, device))
+    if count := from_first(lambda: inputs.seen(examples, device)[0].sum()):
+        warn(
+            f"{encoder} was trained on {count:,} of these examples. "
+            "Their features may repeat their labels, and cannot be used to judge them."
+        )
+    features = inputs.features(examples, device, shared=True)
     ids = [examples.ids[row] for row in features.rows]
     if target:
-        write_features(target, features.x, ids, examples.labels[features.rows], inputs.to_json())
+        made_by = (Inputs() if inputs.network else inputs).to_json()  # a file cannot hold the network
+        from_first(lambda: write_features(target, features.x, ids, examples.labels[features.rows], made_by))
     return features.x, np.array(ids, str)

@@ -80,13 +80,15 @@ def list_command(what: Annotated[Listing, typer.Argument(help="The kind of names
     "List the names of experiments, methods, models or encoders."
     from noisyrep.app.runner import experiment_names
     from noisyrep.models.names import KNOWN_ENCODERS, NETWORKS
+    from noisyrep.training.names import METHODS
 
     names = {
         Listing.experiments: experiment_names(),
+        Listing.methods: list(METHODS),
         Listing.models: list(NETWORKS),
         Listing.encoders: list(KNOWN_ENCODERS),
     }
-    for name in names.get(what, ()):
+    for name in names[what]:
         typer.echo(name)
 
 

@@ -24,6 +24,7 @@ from typing import Any
 from .plan import check_names, read_as, read_shard
 from ..base.errors import InputError, first_line
 from ..base.files import check_writable
+from ..base.ranks import rank
 
 # %% ../../nbs/8_app/16_runner.ipynb #e6da97c0
 def _shipped() -> dict[str, Path]:
@@ -106,8 +107,8 @@ def _execute(notebook: Path, saved: Path | None, parameters: dict[str, Any]) -> 
                 language="python",
                 kernel_manager_class=Manager,
                 progress_bar=False,
-                stdout_file=sys.stdout,
-                stderr_file=sys.stderr,
+                stdout_file=None if rank() else sys.stdout,
+                stderr_file=None if rank() else sys.stderr,
             )
         except papermill.PapermillExecutionError as error:
             if error.ename == "InputError":
@@ -128,7 +129,7 @@ def run_experiment(
     devices: str | Sequence[str] | None = None,  # several devices, each with runs of its own
     shard: str | None = None,  # `"I/N"`: do one of N parts
     dry_run: bool = False,  # list the runs and their times, and write nothing
-) -> Path | None:  # the executed notebook, or `None` after a dry run
+) -> Path | None:  # the executed notebook, or `None` after a dry run and on ranks other than 0
     "Execute an experiment's notebook. Raises `InputError` for bad input, and `RuntimeError` if a cell fails."
     notebook, folder = _find(experiment), Path(out).expanduser().absolute()
     flags = {
@@ -144,8 +145,9 @@ def run_experiment(
     defaults, given = _defaults(notebook), {**(parameters or {}), **flags}
     check_names(given, defaults, "parameter")
     values = {name: read_as(defaults[name], value, name) for name, value in given.items()}
-    check_writable(folder, folder=True)
-    if values.get("dry_run"):
+    if rank() == 0:
+        check_writable(folder, folder=True)
+    if values.get("dry_run") or rank():
         _execute(notebook, None, values)
         return None
     stem = notebook.stem + (

@@ -15,7 +15,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ from .workers import work_through
 from ..base.device import pick_device
 from ..base.errors import InputError, first_line
 from ..base.files import check_writable, new_file, read_json, write_json
+from ..base.ranks import StrandedError, from_all, from_first, own_device, rank, world_size
 
 # %% ../../nbs/8_app/14_sweep.ipynb #2c2b00c2
 @dataclass(frozen=True)
@@ -72,7 +73,8 @@ _FORMAT = 1
 
 
 def _say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    if rank() == 0:
+        print(message, file=sys.stderr, flush=True)
 
 
 class _Table:
@@ -89,6 +91,10 @@ class _Table:
         return [(run, self.records[run.folder]) for run in self.runs if run.folder in self.records]
 
     def write(self) -> Results:
+        results = from_first(self._write)
+        return replace(results, folder=None) if rank() else results
+
+    def _write(self) -> Results:
         self.out.mkdir(parents=True, exist_ok=True)
         with FileLock(self.out / ".results-lock"):
             finished = self.finished()
@@ -107,7 +113,11 @@ def _devices(experiment: Experiment, device: str | None, devices: str | Sequence
     wanted = read_as(["cpu"], devices or None, "devices") or [
         device or (None if experiment.uses_gpu else "cpu")
     ]
-    found = [pick_device(name) for name in wanted]
+    if len(wanted) > 1 and world_size() > 1:
+        raise InputError(
+            "Under torchrun all processes do each run together. Leave out --devices, or torchrun."
+        )
+    found = [own_device(pick_device(name)) for name in wanted]
     return found if experiment.uses_gpu else ["cpu"] * len(found)
 
 
@@ -135,8 +145,8 @@ def _list_runs(table: _Table, chosen: Sequence[RunContext], n_devices: int) -> N
 def _do_runs(
     experiment: Experiment, table: _Table, chosen: Sequence[RunContext], devices: Sequence[str]
 ) -> Results:
-    table.finished()
-    left = {run.folder: run for run in chosen if run.folder not in table.records}
+    done = from_first(lambda: {run.folder for run, _ in table.finished()})
+    left = {run.folder: run for run in chosen if run.folder not in done}
     places = {folder: place for place, folder in enumerate(left, 1)}
     _say(f"{experiment.name}, {table.label}: {len(left)} runs to do, {len(chosen) - len(left)} finished.")
     if others := len(set(table.out.glob("runs/*/seed-*")) - {run.folder for run in table.runs}):
@@ -152,13 +162,14 @@ def _do_runs(
     with closing(work_through(experiment.measure, list(left.values()), devices, starting)) as ended:
         for run, error in ended:
             del left[run.folder]
-            if isinstance(error, InputError):
+            if isinstance(error, InputError | StrandedError):
                 raise error
             if error:
                 failures.append(error)
-                with new_file(report := run.folder / "error.txt") as scratch:
-                    scratch.write_text("".join(traceback.format_exception(error)), encoding="utf-8")
-                _say(f"{run.setting.name}, seed {run.seed} failed ({first_line(error)}): {report}")
+                if rank() == 0:
+                    with new_file(report := run.folder / "error.txt") as scratch:
+                        scratch.write_text("".join(traceback.format_exception(error)), encoding="utf-8")
+                    _say(f"{run.setting.name}, seed {run.seed} failed ({first_line(error)}): {report}")
             else:
                 table.write()
     results = table.write()
@@ -191,7 +202,7 @@ def sweep(
         raise InputError(f"The parameter data must be a folder, and {data} is not.")
     if seed is not None and seed < 0:
         raise InputError(f"seed must be at least 0, got {seed}.")
-    _check_folder(out, experiment.name)
+    from_first(lambda: _check_folder(out, experiment.name))
     usual, workers = (
         resolve(experiment, preset, experiment.presets[preset]),
         _devices(experiment, device, devices),
@@ -199,11 +210,11 @@ def sweep(
     notes = [f"{name}={value}" for name, value in values.items() if name != "seeds" and value != usual[name]]
     notes += ["trial"] * trial
     label = f"{preset} ({'; '.join(notes)})" if notes else preset
-    runs = plan(experiment, values, out, preset, source, seed, trial)
+    runs = from_all(lambda: plan(experiment, values, out, preset, source, seed, trial))[0]
     chosen = choose(runs, only, seed, shard)
     table = _Table(runs, out, label, {"experiment": experiment.name, "preset": label, "parameters": values})
     if dry_run:
-        _list_runs(table, chosen, len(workers))
+        from_first(lambda: _list_runs(table, chosen, len(workers)))
         return Results(tabulate([], label), [], None)
     return _do_runs(experiment, table, chosen, workers)
 

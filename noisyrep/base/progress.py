@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 # %% ../../nbs/0_base/02_progress.ipynb #c1230bd8
 log = logging.getLogger("noisyrep")
+log.addFilter(lambda _: os.environ.get("RANK", "0") == "0")  # under torchrun, one process speaks
 
 
 def progress(total: int, doing: str, unit: str) -> Any:

@@ -8,8 +8,10 @@ __all__ = []
 # %% ../../nbs/0_base/05_ranks.ipynb #8c6b3489
 import atexit
 import os
+import uuid
 from collections.abc import Callable
 from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 from .errors import InputError, first_line
@@ -71,3 +73,47 @@ def total(tensor: Any) -> Any:
     if world_size() > 1:
         process_group().all_reduce(tensor := tensor.clone())
     return tensor
+
+# %% ../../nbs/0_base/05_ranks.ipynb #711eba68
+_PATIENCE = timedelta(minutes=1)
+
+
+class StrandedError(RuntimeError):
+    "This rank failed and the others did not notice, so the job cannot go on."
+
+
+@cache
+def _store() -> Any:
+    return next(process_group().rendezvous("env://"))[0]
+
+
+def from_all(work: Callable[[], Result]) -> list[Result]:
+    "Do something on every rank, and give each all the results, or an error if any failed."
+    if world_size() == 1:
+        return [work()]
+    token, store, error, fault = from_first(lambda: uuid.uuid4().hex), _store(), None, ""
+    keys = [f"noisyrep/{token}/{each}" for each in range(world_size())]
+    try:
+        result = work()
+    except Exception as caught:
+        error, fault = caught, f"{type(caught).__name__}: {first_line(caught)}"
+    store.set(keys[rank()], fault)
+    try:
+        store.wait(keys, _PATIENCE if error else timedelta(hours=12))
+    except RuntimeError as timeout:
+        raise StrandedError(f"Rank {rank()} waited for the others in vain. {fault}") from error or timeout
+    faults = [store.get(key).decode() for key in keys]
+    if error and set(faults) == {fault}:
+        raise error
+    if any(faults):
+        kind = InputError if any(own.startswith("InputError") for own in faults) else RuntimeError
+        raise kind("; ".join(f"Rank {each}: {own}" for each, own in enumerate(faults) if own)) from error
+    results: list[Any] = [None] * world_size()
+    process_group().all_gather_object(results, result)
+    return results
+
+
+def share_out(work: Callable[[Any], Result], items: Any) -> list[Result]:
+    "Give each rank a slice of a list or an array, and all of them the results in order. None is empty."
+    own = items[len(items) * rank() // world_size() : len(items) * (rank() + 1) // world_size()]
+    return [result for part in from_all(lambda: [work(own)] if len(own) else []) for result in part]

@@ -25,6 +25,7 @@ from ..base.files import new_file
 from .benchmarks import BENCHMARKS, load_benchmark
 from .images import IMAGE_SUFFIXES, Picture, find_images, is_clutter
 from .labels import label_array, read_labels
+from .parts import Preprocessing
 from .tables import TABLE_SUFFIXES, as_text, checked_table, find_column, read_table
 
 # %% ../../nbs/3_data/29_examples.ipynb #986cf6e3
@@ -41,6 +42,7 @@ class Examples:
     content: list[Picture] | np.ndarray | pd.DataFrame  # images, features, or a table's other columns
     made_by: dict[str, Any] = field(default_factory=dict)  # a feature file's `encoder` or `columns`
     has_ids: bool = True  # False for a table whose ids are its row numbers
+    preprocessing: Preprocessing | None = None  # a benchmark's own
 
 
 def as_path(location: object, argument: str) -> Path:
@@ -210,7 +212,8 @@ def _from_benchmark(name: str, part_name: str) -> Examples:
     benchmark = load_benchmark(name)
     part = benchmark.part(part_name)
     pictures: list[Picture] = [own if isinstance(own, Path) else Image.fromarray(own) for own in part.images]
-    return Examples(part.ids, label_array(np.array(benchmark.classes, object)[part.labels]), pictures)
+    labels = label_array(np.array(benchmark.classes, object)[part.labels])
+    return Examples(part.ids, labels, pictures, preprocessing=benchmark.preprocessing)
 
 
 def _from_path(path: Path, id_column: str, label_column: str, labelled_elsewhere: bool) -> Examples:
