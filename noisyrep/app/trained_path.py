@@ -126,7 +126,7 @@ class Learned:
         return judged, RobustClassifier(seed)._fit(self.x, self.classes, plain)._head
 
 
-_FEWEST_IN_A_HALF = 10
+_FEWEST_IN_A_HALF, _ENOUGH = 10, 200
 
 
 def learn(
@@ -141,6 +141,11 @@ def learn(
         raise InputError(
             f"Training needs at least {2 * _FEWEST_IN_A_HALF} different labelled examples. "
             "Add more, or use --path frozen."
+        )
+    if known.sum() < _ENOUGH:
+        warn(
+            f"With fewer than {_ENOUGH} labelled examples, the two judging networks may miss many mistakes. "
+            "The frozen path makes better use of so few."
         )
     if find_method(plan.method).needs_trusted and (labels.trusted < 0).all():
         raise InputError(f"--method {plan.method} needs verified labels, and no usable example has one.")

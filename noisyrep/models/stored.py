@@ -33,7 +33,7 @@ def take(raw: Raw, rows: np.ndarray) -> Raw:
 
 
 def fingerprints(raw: Raw) -> np.ndarray:
-    "A number for each example's content. It is the same for all that cannot be read."
+    "A number for each example's content. A file that cannot be read goes by its name."
 
     def content(item: Picture | np.ndarray) -> bytes:
         if isinstance(item, np.ndarray):
@@ -41,7 +41,7 @@ def fingerprints(raw: Raw) -> np.ndarray:
         try:
             return decode(item, 0).tobytes() if isinstance(item, Image.Image) else read_bytes(item)
         except Unreadable:
-            return b""
+            return ascii(item).encode()
 
     return np.frombuffer(b"".join(hashlib.sha256(content(item)).digest()[:8] for item in raw), "<i8")
 
