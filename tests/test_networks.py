@@ -87,3 +87,12 @@ def test_published_weights_fit_the_network_that_is_rebuilt_without_them():
     network = make_network("timm/resnet18.a1_in1k", 3, pretrained=True)
     assert network.body.bn1.running_mean.abs().sum() > 0
     make_network("timm/resnet18.a1_in1k", 3).load_state_dict(network.state_dict())
+
+
+@pytest.mark.parametrize("name", ["preact-resnet18", "resnet34-small"])
+def test_a_very_narrow_network_trains_with_channels_last(name):
+    "With strided shortcuts, this ends the process."
+    network = make_network(name, 2, width=1 / 16)
+    for size in (8, 16, 6, 10):
+        network(torch.randn(size, 3, 16, 16).contiguous(memory_format=torch.channels_last)).sum().backward()
+    assert all(each.grad.isfinite().all() for each in network.parameters())

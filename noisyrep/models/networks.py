@@ -22,7 +22,14 @@ from ..base.errors import InputError, first_line, some
 from ..data.parts import Preprocessing
 from .checkpoints import Checkpoint, find_checkpoint
 from .names import NETWORKS
-from .small_networks import Network, cnn, mlp, preact_resnet18, widened
+from noisyrep.models.small_networks import (
+    Network,
+    cnn,
+    mlp,
+    preact_resnet18,
+    unstride_narrow_shortcuts,
+    widened,
+)
 
 # %% ../../nbs/4_models/21_networks.ipynb #642502e7
 _OWN = ("mlp", "cnn", "preact-resnet18")
@@ -85,7 +92,7 @@ def _resnet_body(name: str, width: float) -> nn.Module:
     )
     if name in _SMALL_STEM:
         body.conv1, body.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
-    return body
+    return unstride_narrow_shortcuts(body)
 
 
 def _torchvision_body(name: str, image_size: int, pretrained: bool) -> nn.Module:

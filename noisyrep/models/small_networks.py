@@ -58,6 +58,24 @@ def cnn(n_classes: int, width: float = 1.0) -> Network:
     return Network(body.append(_pooling()), channels[-1], n_classes)
 
 # %% ../../nbs/4_models/20_small_networks.ipynb #7543aed5
+def _every_other_pixel(_: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    return inputs[0][..., ::2, ::2]
+
+
+def unstride_narrow_shortcuts(body: nn.Module) -> nn.Module:
+    "Make narrow 1 × 1 convolutions skip pixels by slicing, which gives the same result as their stride."
+    # With a stride and few channels, last in memory, torch 2.14's CPU backward pass corrupts the heap.
+    for layer in body.modules():
+        if (
+            isinstance(layer, nn.Conv2d)
+            and (layer.kernel_size, layer.stride) == ((1, 1), (2, 2))
+            and layer.in_channels < 16
+        ):
+            layer.stride = (1, 1)
+            layer.register_forward_pre_hook(_every_other_pixel)
+    return body
+
+
 class _PreActBlock(nn.Module):
     def __init__(self, before: int, after: int, stride: int) -> None:
         super().__init__()
@@ -87,4 +105,4 @@ def preact_resnet18(n_classes: int, width: float = 1.0) -> Network:
     body = nn.Sequential(nn.Sequential(*stem))
     for (before, after), stride in zip(pairwise(channels), (1, 2, 2, 2), strict=True):
         body.append(nn.Sequential(_PreActBlock(before, after, stride), _PreActBlock(after, after, 1)))
-    return Network(body.append(_pooling()), channels[-1], n_classes)
+    return Network(unstride_narrow_shortcuts(body.append(_pooling())), channels[-1], n_classes)
