@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..models.stored import StoredNetwork, fingerprints
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
@@ -27,6 +26,7 @@ from ..data.columns import Column, encode_table, plan_columns
 from ..data.examples import Examples, Location
 from ..models.encoder import Encoder, choose_encoder, embed_pictures
 from ..models.names import DEFAULT_ENCODER
+from ..models.stored import StoredNetwork, fingerprints
 
 # %% ../../nbs/8_app/00_inputs.ipynb #d5224df3
 MODEL_FORMAT = 2  # the newest; a model without a trained network is stored as 1
