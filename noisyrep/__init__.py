@@ -8,13 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .app.pipeline import embed, fit
+    from .app.probing import probe
     from .app.run import Run, load
     from .base.errors import InputError
     from .probes.classifier import RobustClassifier
     from .probes.predictive_power import predictive_power
     from .probes.wrong_labels import find_wrong_labels
 
-__all__ = ["InputError", "RobustClassifier", "Run", "embed", "find_wrong_labels", "fit", "load", "predictive_power"]
+__all__ = [
+    "InputError",
+    "RobustClassifier",
+    "Run",
+    "embed",
+    "find_wrong_labels",
+    "fit",
+    "load",
+    "predictive_power",
+    "probe",
+]
 
 _MODULES = {
     "InputError": "base.errors",
@@ -25,6 +36,7 @@ _MODULES = {
     "fit": "app.pipeline",
     "load": "app.run",
     "predictive_power": "probes.predictive_power",
+    "probe": "app.probing",
 }
 
 
