@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import miniatures
 import numpy as np
 import pandas as pd
 import pytest
@@ -29,18 +30,36 @@ def test_smoke_preset(name, tmp_path):
     assert executed.read_text(encoding="utf-8").count('"image/png"') == len(list(tmp_path.glob("*.png"))) > 0
 
 
+def run_here(name, **parameters):
+    "Runs an experiment's cells in this process, which spares a kernel and its imports."
+    variables = {}
+    for cell in json.loads((NBS / "experiments" / f"{name}.ipynb").read_text(encoding="utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), variables)
+            variables |= parameters if "parameters" in cell["metadata"].get("tags", ()) else {}
+
+
 @each_experiment
 def test_paper_preset_builds_and_each_kind_runs_in_miniature(name, tmp_path, capsys):
-    assert run_experiment(name, tmp_path, "paper", dry_run=True) is None
+    run_here(name, out=tmp_path, preset="paper", dry_run=True)
     *runs, total = capsys.readouterr().out.splitlines()
-    assert re.match(rf"{len(runs)} of {len(runs)} runs to do, in about \d+", total) and not any(
-        tmp_path.iterdir()
-    )
+    assert re.match(rf"{len(runs)} of {len(runs)} runs to do, in about \d+", total)
+    assert not any(tmp_path.iterdir())
 
-    run_experiment(name, tmp_path, "paper", {"trial": True})
+    run_here(name, out=tmp_path, preset="paper", trial=True)
     table = pd.read_csv(tmp_path / "results.csv")
     assert set(table["setting"]) <= {line.split("  seed")[0].strip() for line in runs}
     assert set(table["preset"]) == {"paper (trial)"} and np.isfinite(table["value"]).all()
+
+
+def test_real_world_reads_the_official_layouts(tmp_path):
+    miniatures.clothing1m(tmp_path)
+    miniatures.webvision(tmp_path)
+    run_here(
+        "real-world", out=tmp_path / "out", preset="paper", trial=True, data=tmp_path, only="*/dividemix"
+    )
+    table = pd.read_csv(tmp_path / "out" / "results.csv")
+    assert len(table) == 11 and table["paper_value"].notna().sum() == 10
 
 
 def test_plain_papermill(tmp_path):

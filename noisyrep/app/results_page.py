@@ -50,16 +50,36 @@ def _read(path: Path) -> pd.DataFrame:
     return table
 
 
+def _cells(row: dict[Any, Any]) -> tuple[str, str]:
+    "Our value with its spread, and the paper's."
+    ours = "not finite" if pd.isna(row["value"]) else f"{row['value']:.4g}"
+    spread = "" if pd.isna(row["std"]) else f"&nbsp;±&nbsp;{round(row['std'], 12):.2g}"
+    return ours + spread, "" if pd.isna(row["paper_value"]) else f"{row['paper_value']:.4g}"
+
+
+def _long(table: pd.DataFrame) -> list[list[Any]]:
+    rows, previous = [["setting", "metric", "ours", "paper", "seeds"]], None
+    for row in table.to_dict("records"):
+        setting, previous = "" if row["setting"] == previous else row["setting"], row["setting"]
+        rows.append([setting, row["metric"].replace("_", " "), *_cells(row), row["n_seeds"]])
+    return rows
+
+
+def _wide(table: pd.DataFrame) -> list[list[Any]]:
+    metrics = list(table["metric"].unique())
+    rows = [["setting", *(name.replace("_", " ") for name in metrics), "seeds"]]
+    for setting, own in table.groupby("setting", sort=False):
+        cells = {row["metric"]: _cells(row) for row in own.to_dict("records")}
+        texts = {name: ours + (paper and f" (paper:&nbsp;{paper})") for name, (ours, paper) in cells.items()}
+        rows.append([setting, *(texts.get(name, "") for name in metrics), own["n_seeds"].max()])
+    return rows
+
+
 def _section(name: str, table: pd.DataFrame, notes: Path) -> str:
     parts = [f"## {name}", *([notes.read_text(encoding="utf-8").strip()] if notes.exists() else [])]
+    table = table[~table["metric"].str.endswith(("_mse", "_mae"))]
     for (preset, hardware), group in table.groupby(["preset", "hardware"], sort=False):
-        rows, previous = [["setting", "metric", "ours", "paper", "seeds"]], None
-        for row in group.to_dict("records"):
-            ours = "not finite" if pd.isna(row["value"]) else f"{row['value']:.4g}"
-            spread = "" if pd.isna(row["std"]) else f"&nbsp;±&nbsp;{round(row['std'], 12):.2g}"
-            paper = "" if pd.isna(row["paper_value"]) else f"{row['paper_value']:.4g}"
-            setting, previous = "" if row["setting"] == previous else row["setting"], row["setting"]
-            rows.append([setting, row["metric"].replace("_", " "), ours + spread, paper, row["n_seeds"]])
+        rows = _wide(group) if 1 < group["metric"].nunique() <= 6 else _long(group)
         parts += [f"Preset `{preset}`, on {hardware}:", _markdown(rows)]
     return "\n\n".join(parts)
 

@@ -41,7 +41,7 @@ def _measure(run: RunContext) -> dict[str, float]:
     options, real = dict(run.setting.options), "noise" not in run.setting.options
     if options.get("miniature"):
         options |= {"epochs": 2, "tuning_epochs": 1, "stand_in": run.setting.data is None}
-        options |= {"network": "preact-resnet18", "pretrained": False} if real else {}
+        options |= {"network": "preact-resnet18", "pretrained": False, "image_size": 16} if real else {}
     return (measure_real_noise if real else measure_images)(
         replace(run, setting=replace(run.setting, options=options))
     )

@@ -60,7 +60,9 @@ def _benchmark(run: RunContext) -> Benchmark:
         if part is not None and size < len(part):
             samples[name] = part.take(np.sort(rng.choice(len(part), size, replace=False)))
     if 0 < options.get("image_size", 0) < whole.preprocessing.size:
-        samples["preprocessing"] = replace(whole.preprocessing, size=options["image_size"], crop="centre")
+        samples["preprocessing"] = replace(
+            whole.preprocessing, size=options["image_size"], crop="centre", resize=None
+        )
     if options.get("standardise"):
         samples["preprocessing"] = replace(whole.preprocessing, mean=(0.47,) * 3, std=(0.25,) * 3)
     return replace(whole, **samples)
