@@ -105,3 +105,18 @@ def test_ready_features_load_no_torch():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "noisyrep.probes.predictive_power" in modules and "torch" not in modules
+
+
+def test_a_sequence_is_pooled_over_time_before_and_after_a_convolution():
+    class Mixed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.local, self.relu, self.rnn = nn.Conv1d(2, 3, 1), nn.ReLU(), nn.GRU(3, 5, batch_first=True)
+
+        def forward(self, x):
+            return self.rnn(self.relu(self.local(x)).mT)
+
+    assert [layer_features(Mixed(), torch.rand(4, 2, 11), layer).shape[1] for layer in ("relu", "rnn")] == [
+        3,
+        5,
+    ]

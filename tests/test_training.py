@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 import torch
 import train_script
-from fastai.callback.tracker import EarlyStoppingCallback
 from safetensors.torch import load_file
 from torch import nn
 from torch.testing import assert_close
@@ -129,6 +128,8 @@ def test_a_nan_keeps_the_last_good_checkpoint(event, tmp_path):
 
 
 def test_fastais_early_stopping_finishes_the_run(tmp_path):
+    from fastai.callback.tracker import EarlyStoppingCallback
+
     run = small(tmp_path, EarlyStoppingCallback(patience=1), epochs=30)
     assert run.epoch + 1 == len(run.log) < 30
     assert len(small(tmp_path, epochs=30).log) == len(run.log)
@@ -212,7 +213,9 @@ def test_each_network_trains_on_the_others_division(monkeypatch):
 @pytest.mark.parametrize("firm", [False, True])
 def test_dwc_labels_the_trusted_rows(firm, monkeypatch):
     monkeypatch.setattr(dividemix, "clean_chance", lambda losses: torch.full((91,), 0.25))
-    run_dividemix(passes := Passes(), method="dwc", trusted=np.arange(91) < 9, options={"firm_trusted": firm})
+    run_dividemix(
+        passes := Passes(), method="dwc", verified=np.arange(91) < 9, options={"firm_trusted": firm}
+    )
     for own in passes.seen:
         assert (
             sorted(torch.cat(own.labelled).tolist()) == list(range(9))
@@ -257,3 +260,43 @@ def test_two_ranks_agree_and_resume_after_a_kill(tmp_path):
         assert torch.equal(value, first[name.replace("stored", "unbroken")]), name
     for name, alone in train_script.regression().model.state_dict().items():
         assert_close(first[f"regression {name}"], alone)
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+def test_a_loss_module_gets_targets_shaped_like_the_outputs(shape):
+    x, settings = torch.randn(200, 2), {"epochs": 15, "lr": np.float64(0.1), "device": "cpu"}
+    line = train(nn.Linear(2, 1), (x, (2 * x[:, 0]).reshape(shape)), loss=nn.MSELoss(), **settings).model
+    assert line.weight[0].tolist() == pytest.approx([2, 0], abs=0.3)
+    sign = train(
+        nn.Linear(2, 1), (x, (x[:, 0] > 0).reshape(shape)), loss=nn.BCEWithLogitsLoss(), **settings
+    ).model
+    assert sign.weight[0, 0] > 1
+
+
+@pytest.mark.parametrize(("keep", "epoch"), [("max score", 3), ("min score", 2)])
+def test_keeping_by_a_metric(keep, epoch):
+    values = iter([np.nan, 0.1, 0.9, 0.5])
+
+    def score(outputs, targets):
+        return torch.tensor(next(values))
+
+    assert small(keep=keep, metrics=score).epoch == epoch
+
+
+def test_a_network_that_checks_its_weights_version_or_uses_view():
+    class Picky(nn.Module):
+        def __init__(self, n_classes):
+            super().__init__()
+            self.convolution, self.out = nn.Conv2d(3, 2, 3), nn.Linear(8, n_classes)
+
+        def forward(self, x):
+            return self.out(self.convolution(x).view(len(x), -1))
+
+        def _load_from_state_dict(self, state, prefix, notes, *rest):
+            assert notes["version"] == 1
+
+    data = torch.rand(10, 3, 4, 4), np.arange(10) % 2
+    assert train_classifier(Picky, data, epochs=1, device="cpu").model(data[0]).shape == (10, 2)
+    one = Picky(2)
+    with pytest.raises(InputError, match="same one twice"):
+        train_classifier(lambda _: one, data, epochs=1, method="dividemix")

@@ -176,7 +176,7 @@ UNTRAINED = _experiment(
         "full_grid": False,
         "degree_epochs": 10,
         "feature_epochs": 10,
-        "steps": 600,
+        "steps": 1500,
         "alignment_width": 32,
     },
     {"degree_epochs": 200, "feature_epochs": 600, "steps": 30_000, "alignment_width": 128},

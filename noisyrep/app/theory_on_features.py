@@ -19,6 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from .theory_simulations import Metrics, Rng, down_sampled, new_seed
 from ..base.errors import InputError, first_line
 from ..base.files import write_json
+from ..base.ranks import rank
 from ..noise.symmetric import matrix_noise, symmetric_noise
 from noisyrep.theory.bayes_rule import (
     binary_matrix,
@@ -105,7 +106,10 @@ def _hardest_pair(train: Split, test: Split) -> tuple[Split, Split]:
 def real_pairs(train: Split, names: Any, folder: Path) -> Metrics:
     pairs = class_separation(train[0], names[train[1]])
     errors = pairs[["measured_error", "predicted_error", "directional_error"]]
-    write_json(folder / "pairs.json", {"pairs": pairs[["class_a", "class_b", *errors]].to_dict("list")}, 1)
+    if rank() == 0:
+        write_json(
+            folder / "pairs.json", {"pairs": pairs[["class_a", "class_b", *errors]].to_dict("list")}, 1
+        )
     ranks = errors.corr(method="spearman")["measured_error"]
     return {
         **{f"mean_{name}": errors[name].mean() for name in errors},

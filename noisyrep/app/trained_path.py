@@ -82,7 +82,7 @@ def _train(
     trusted = labels.trusted[rows] >= 0
     if find_method(plan.method).needs_trusted and not trusted.any():  # the other half has them all
         plan = replace(plan, method="ce")
-    settings, shared = plan.settings(len(rows)), {"trusted": trusted, "n_classes": labels.k, "seed": seed}
+    settings, shared = plan.settings(len(rows)), {"verified": trusted, "n_classes": labels.k, "seed": seed}
     for attempt in range(3):
         try:
             trained = train_classifier(

@@ -12,7 +12,9 @@ from itertools import product
 from typing import Any
 
 from .experiment import Experiment, RunContext, Setting
+from .plan import check_names
 from ..base.errors import InputError
+from ..data.benchmarks import BENCHMARKS
 from ..theory.tools import as_count
 
 # %% ../../nbs/8_app/15h_vision_experiments.ipynb #75a9e6fa
@@ -50,7 +52,7 @@ def _measure(run: RunContext) -> dict[str, float]:
 def _training(
     dataset: str, noise: str, rate: float, network: str, method: str, shared: Mapping[str, Any]
 ) -> dict[str, Any]:
-    easy, many = dataset == "cifar-easy", dataset == "cifar100"
+    easy, many = dataset == "cifar-easy", dataset.startswith("cifar100")
     if method == "ce":
         lr = 0.01 if network == "mlp" else 0.1
         if shared["preset"] != "paper":
@@ -119,7 +121,7 @@ _NOISES = {
 
 
 def _alignment(shared: Mapping[str, Any]) -> Iterator[Setting]:
-    picked = [("cifar10", "flipped", 0.8), ("cifar-easy", "instance", 0.4)]
+    picked = [("cifar10", "flipped", 0.8), *(("cifar-easy", "instance", rate) for rate in (0.4, 0.6, 0.8))]
     if shared["preset"] == "cpu":
         yield _setting(
             shared, ("fashion-mnist", "flipped", 0.8, "preact-resnet18", "ce"), None, untrained=True
@@ -162,8 +164,14 @@ _PUBLISHED = {
 def _dividemix(shared: Mapping[str, Any]) -> Iterator[Setting]:
     full = shared["full_grid"]
     table: Mapping[Any, tuple[float, ...]] = _PUBLISHED if full else {("fashion-mnist", "uniform", 0.6): ()}
+    if other := shared["benchmark"]:
+        check_names(
+            [other], [name for name in BENCHMARKS if name not in ("clothing1m", "webvision")], "benchmark"
+        )
+        rates = (0,) if other.startswith(("cifar10n", "cifar100n")) else (0.2, 0.5, 0.8) if full else (0.6,)
+        table = {(other, "uniform", rate): _PUBLISHED.get((other, "uniform", rate), ()) for rate in rates}
     for (dataset, noise, rate), values in table.items():
-        counts = [10, 50] if dataset == "cifar100" else [10, 100, 500]
+        counts = [10, 50] if dataset.startswith("cifar100") else [10, 100, 500]
         columns = [(method, "network_accuracy") for method in ("ce", "dividemix", "dwc")]
         columns += [("dividemix", f"probe_{count}_accuracy") for count in counts] + [
             ("dwc", "probe_accuracy")
@@ -171,9 +179,9 @@ def _dividemix(shared: Mapping[str, Any]) -> Iterator[Setting]:
         affordable = [
             count
             for count in counts
-            if count * (100 if dataset == "cifar100" else 10) <= shared["images"] / 2
+            if count * (100 if dataset.startswith("cifar100") else 10) <= shared["images"] / 2
         ]
-        for method in ("ce", "dividemix", "dwc") if rate else ("ce",):
+        for method in ("ce", "dividemix", "dwc") if rate or other else ("ce",):
             paper = {
                 metric: value for (own, metric), value in zip(columns, values, strict=False) if own == method
             }
@@ -189,16 +197,17 @@ def _dividemix(shared: Mapping[str, Any]) -> Iterator[Setting]:
 DIVIDEMIX = _experiment(
     "dividemix",
     _dividemix,
-    {"dividemix_epochs": 2, "warm_up_epochs": 1, "image_size": 14},
+    {"dividemix_epochs": 2, "warm_up_epochs": 1, "image_size": 14, "benchmark": ""},
     {
         "images": 2000,
         "epochs": 40,
         "dividemix_epochs": 14,
         "warm_up_epochs": 6,
         "image_size": 14,
+        "benchmark": "",
         "last_epochs": 2,
     },
-    {"dividemix_epochs": 300, "warm_up_epochs": 10, "image_size": 32},
+    {"dividemix_epochs": 300, "warm_up_epochs": 10, "image_size": 0, "benchmark": ""},
 )
 
 # %% ../../nbs/8_app/15h_vision_experiments.ipynb #d04724f3

@@ -53,10 +53,13 @@ _WHOSE = {
 
 
 def draw_alignment(figure: Figure, results: Results) -> None:
-    "A panel for each data set, noise and method: lines over the rate, or bars if there is one rate."
+    "A panel for each data set, noise and method: lines over the rate, or bars if there are few rates."
     table = _described(results.table)
-    groups = table[table["rate"] > 0].groupby(["data", "noise", "method"], sort=False)
-    for ax, ((data, noise, method), rows) in zip(_panels(figure, max(1, len(groups))), groups, strict=False):
+    few = table.groupby(["data", "noise"])["rate"].nunique().max() < 3
+    groups = table[table["rate"] > 0].groupby(["data", "noise", "method", *["rate"] * int(few)], sort=False)
+    for ax, ((data, noise, method, *_), rows) in zip(
+        _panels(figure, max(1, len(groups)), 2 if few else 3), groups, strict=False
+    ):
         title, rates = f"{data}, {noise} noise, {method}", rows["rate"].unique()
         if len(rates) == 1:
             names = [name for name in NETWORKS if name in set(rows["network"])]

@@ -30,7 +30,7 @@ from ..noise.symmetric import symmetric_noise
 from ..probes.classifier_probe import Seen, accuracies, probe_outputs_on, probe_rows
 from ..theory.tools import Ints
 from ..training.callbacks import Callback, own_randomness
-from ..training.classifier import fine_tune, train_classifier
+from ..training.classifier import train_classifier, tune_on_trusted
 from ..training.method import members
 
 # %% ../../nbs/8_app/15g_vision_runs.ipynb #6ef884bf
@@ -52,7 +52,7 @@ def _stand_in(n_classes: int, sizes: Mapping[str, int]) -> Benchmark:
 def _benchmark(run: RunContext) -> Benchmark:
     options = run.setting.options
     if options.get("stand_in"):
-        return _stand_in(100 if options["dataset"] == "cifar100" else 10, options)
+        return _stand_in(100 if options["dataset"].startswith("cifar100") else 10, options)
     whole, rng = load_benchmark(options["dataset"], run.setting.data), stream(run.seed, "images")
     samples: dict[str, Any] = {}
     for name in PARTS:
@@ -162,8 +162,9 @@ def measure_images(run: RunContext) -> dict[str, float]:
     options, benchmark, device = run.setting.options, _benchmark(run), own_device(run.device)
     count, build = len(benchmark.classes), _builder(options, benchmark.preprocessing.size)
     noisy = _corrupt(benchmark.train, count, options["noise"], options["rate"], run.seed)
+    noisy = replace(noisy, touched=noisy.touched | (benchmark.train.labels != benchmark.train.true_labels))
     train, test = (
-        Labelled((images_from_part(part, benchmark.preprocessing, device), part.labels))
+        Labelled((images_from_part(part, benchmark.preprocessing, device), part.true_labels))
         for part in (benchmark.train, benchmark.test)
     )
     probes = _Probes(options, train, test, _trusted_rows(noisy, run.seed), run.seed)
@@ -173,7 +174,7 @@ def measure_images(run: RunContext) -> dict[str, float]:
         (train.source, np.where(trusted, train.targets, noisy.labels)),
         epochs=options["epochs"],
         method=options["method"],
-        trusted=trusted,
+        verified=trusted,
         n_classes=count,
         out=run.folder,
         callbacks=[_Watch(probes)],
@@ -250,7 +251,7 @@ def measure_real_noise(run: RunContext) -> dict[str, float]:
     if options["method"] == "ce":
         return measured
     if clothing:
-        fine_tune(
+        tune_on_trusted(
             model, clean, valid, epochs=options["tuning_epochs"], out=run.folder / "fine-tuning", **common
         )
         measured |= scores("fine_tuned", lambda seen: seen.logits)

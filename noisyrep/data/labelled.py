@@ -56,6 +56,8 @@ class Labelled:
                 f"{name} has {len(data):,} inputs, but its targets have the shape "
                 f"{tuple(np.shape(self.given))}. Give one target for each example."
             )
+        if hasattr(data, "columns"):  # a DataFrame, whose columns may differ in type
+            data = data.apply(lambda column: column * 1.0 if column.dtype.kind in "biuf" else column)
         plain = hasattr(data, "shape") or (
             isinstance(data, list) and self.given is not None and isinstance(data[0], list | np.ndarray)
         )
@@ -70,6 +72,11 @@ class Labelled:
 
     def __len__(self) -> int:
         return len(self.source)
+
+    @property
+    def augments(self) -> bool:
+        "Whether the inputs are noisyrep's images, which make their own batches."
+        return hasattr(self.source, "preprocessing") and hasattr(self.source, "batches")
 
     def _target(self, item: Any) -> NDArray[Any]:
         target = getattr(item, "y", None) if is_graph(item) else None
@@ -94,6 +101,12 @@ class Labelled:
             found = _numpy(self.source.column("y"))
         else:
             found = np.stack([self._target(self.source[row]) for row in range(len(self))])
+            again = np.stack([self._target(self.source[row]) for row in range(min(8, len(self)))])
+            if not np.array_equal(again, found[: len(again)], equal_nan=found.dtype.kind == "f"):
+                raise InputError(
+                    f"The targets of {self.name} change from one reading to the next. Augment only the "
+                    "inputs."
+                )
         return found[:, 0] if found.shape[1:] == (1,) else found
 
     def _take(self, rows: Tensor) -> Any:
@@ -102,6 +115,8 @@ class Labelled:
         if getattr(self.source, "plain_storage", False):
             return self.source.take(rows)
         items = [self.source[row] for row in rows.tolist()]
+        if isinstance(items[0], tuple | list) and len(items[0]) > 2:
+            raise InputError(f"An example of {self.name} has {len(items[0])} parts. Make it (input, target).")
         items = [item[0] if isinstance(item, tuple | list) else item for item in items]
         if is_graph(items[0]):
             return sys.modules["torch_geometric.data"].Batch.from_data_list(items)
@@ -111,7 +126,7 @@ class Labelled:
         self, batches: Iterable[Tensor], like: Tensor, augment: bool = False, views: int = 1
     ) -> Iterator[Any]:
         "The inputs for each tensor of row numbers, on the device of `like` and with its type of floats."
-        if hasattr(self.source, "preprocessing"):
+        if self.augments:
             made = self.source.batches(batches, augment, views)
         else:
             made = (self._take(rows.repeat(views)) for rows in batches)

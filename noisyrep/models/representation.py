@@ -36,19 +36,21 @@ def _tensor_of(value: Any) -> Tensor | None:
     return value if isinstance(value, Tensor) else None
 
 
-def _pooled(value: Tensor, inputs: Any, count: int, pool: Pool, channels_first: bool) -> Tensor:
+def _pooled(value: Tensor, inputs: Any, count: int, pool: Pool, layout: dict[str, bool]) -> Tensor:
     if callable(pool):
         value = pool(value)
     elif is_graph(inputs) and len(value) != count and getattr(inputs, "batch", None) is not None:
         value, graph_of = value.reshape(len(value), -1), inputs.batch
-        if len(value) != len(graph_of) and inputs.edge_index is not None:
+        if len(graph_of) != inputs.num_edges:  # else only an earlier batch can tell nodes from edges
+            layout["edges"] = len(value) != len(graph_of) and inputs.edge_index is not None
+        if layout.get("edges"):
             graph_of = graph_of[inputs.edge_index[1]]
         if len(value) == len(graph_of):
             value = value.new_zeros(count, value.shape[1]).scatter_reduce_(
                 0, graph_of[:, None].expand_as(value), value, _REDUCTIONS[pool], include_self=False
             )
     elif value.ndim > 2:
-        over = 1 if value.ndim == 3 and not channels_first else tuple(range(2, value.ndim))
+        over = 1 if value.ndim == 3 and not layout.get("channels first") else tuple(range(2, value.ndim))
         value = getattr(value, _REDUCTIONS[pool])(over)
     if value.shape[:1] != (count,):
         raise InputError(
@@ -110,10 +112,14 @@ def represent(
         raise InputError(f"Unknown pool {pool!r}. Use {', '.join(_REDUCTIONS)} or a function.")
     order = torch.arange(len(data)) if rows is None else torch.as_tensor(rows)
     batches, like = order.split(as_count(batch_size, "batch_size")), first_tensor(model)
-    channels_first = any(isinstance(part, nn.Conv1d) for part in model.modules())
+    layout: dict[str, bool] = {}
     seen: list[Tensor] = []
 
+    def note(part: nn.Module, _: Any) -> None:
+        layout["after a convolution"] = isinstance(part, nn.Conv1d)
+
     def keep(_: nn.Module, given: Any, named: Any, output: Any) -> None:
+        layout["channels first"] = layout.get("after a convolution", False)
         if (value := _tensor_of((given, named) if layer is None else output)) is not None:
             seen[:] = [
                 value.to(torch.promote_types(value.dtype, torch.float32), copy=True)
@@ -126,16 +132,20 @@ def represent(
             else find_layer(model, layer)
         )
         blocks = []
-        with target.register_forward_hook(keep, with_kwargs=True):
+        with target.register_forward_hook(keep, with_kwargs=True), ExitStack() as hooks:
+            if any(isinstance(part, nn.Conv1d) for part in model.modules()):
+                for part in model.modules():
+                    if isinstance(part, nn.Conv1d | nn.Linear | nn.RNNBase | nn.Embedding | nn.LayerNorm):
+                        hooks.enter_context(part.register_forward_pre_hook(note))
             for batch, inputs in zip(batches, data.inputs(batches, like), strict=True):
                 output = model(*arguments(model, inputs))
-                if outputs is not None:
-                    outputs.append(output.float().numpy(force=True))
+                if outputs is not None and (first := _tensor_of(output)) is not None:
+                    outputs.append(first.float().numpy(force=True))
                 if not seen:
                     raise InputError(
                         f"The layer {layer!r:.80} never runs, or gives no tensor. Choose another."
                     )
-                blocks.append(_pooled(seen.pop(), inputs, len(batch), pool, channels_first).numpy(force=True))
+                blocks.append(_pooled(seen.pop(), inputs, len(batch), pool, layout).numpy(force=True))
                 bar.update(len(batch))
     return np.concatenate(blocks)
 
@@ -149,5 +159,9 @@ def layer_features(
     batch_size: int = 64,
 ) -> np.ndarray:  # (n, d)
     "A layer's output for each example; by default the input of the last linear layer."
-    data = (inputs, np.zeros(len(inputs))) if hasattr(inputs, "__len__") and not is_graph(inputs) else inputs
+    inputs = [inputs] if is_graph(inputs) and inputs.batch is None else inputs
+    ready = (
+        is_graph(inputs) or not hasattr(inputs, "__len__") or (isinstance(inputs, tuple) and len(inputs) == 2)
+    )
+    data = inputs if ready else (inputs, np.zeros(len(inputs)))
     return represent(model, Labelled(data, "inputs"), layer, pool, batch_size)

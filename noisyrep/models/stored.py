@@ -122,8 +122,9 @@ class StoredNetwork:
             with torch.random.fork_rng([]):
                 bodies = [self.build(1).body for _ in range(self.n_members)]
             for member, body in enumerate(bodies):
-                keys = body.state_dict()
-                body.load_state_dict({key: torch.tensor(self.arrays[f"{member}.{key}"]) for key in keys})
+                state = body.state_dict()  # carries a version note, which some networks ask for
+                state.update({key: torch.tensor(self.arrays[f"{member}.{key}"]) for key in state})
+                body.load_state_dict(state)
         except (KeyError, RuntimeError) as error:
             raise InputError(
                 f"The stored weights do not fit {self.name} ({first_line(error)}). Restore the model, "

@@ -15,9 +15,11 @@ from functools import partial
 from typing import Any
 
 from ..base.errors import InputError
+from ..models.representation import find_layer
 from .predictive_power import PredictivePower, predictive_power
 from ..theory.tools import as_count
 from ..training.callbacks import Callback
+from ..training.method import members
 
 # %% ../../nbs/7_probes/21_probe_callback.ipynb #500e2038
 class ProbeCallback(Callback):
@@ -30,8 +32,8 @@ class ProbeCallback(Callback):
         clean: Any,  # as in `predictive_power`
         test: Any = None,
         *,
-        epochs: int
-        | Collection[int] = 1,  # every so many epochs and the last; or a list, where -1 is the last
+        every: int = 1,  # probe after every so many epochs, and after the last
+        at: Collection[int] | None = None,  # or after these alone, counting from 1; -1 is the last
         name: str = "probe",  # tells several probes apart
         probe: Callable[..., PredictivePower] = predictive_power,  # or `classifier_probe`
         **options: Any,  # of `probe`, such as `layer` and `n_clean`
@@ -40,14 +42,19 @@ class ProbeCallback(Callback):
         if unknown := options.keys() - known:
             raise InputError(f"Unknown option {min(unknown)!r}. Use {', '.join(known)}.")
         self.measure, self.prefix = partial(probe, clean, test, **options), name
-        self.when = epochs if isinstance(epochs, Collection) else as_count(epochs, "epochs")
+        self.interval, self.chosen, self.wanted_layer = as_count(every, "every"), at, options.get("layer")
+
+    def before_fit(self) -> None:
+        if self.wanted_layer is not None:  # a misspelt name should not wait for the end of training
+            ensemble = self.measure.func is not predictive_power
+            find_layer(members(self.learn.model)[0] if ensemble else self.learn.model, self.wanted_layer)
 
     def after_epoch(self) -> None:
         epoch, last = self.learn.epoch + 1, self.learn.n_epoch
-        if isinstance(self.when, int):
-            due = epoch % self.when == 0 or epoch == last
+        if self.chosen is None:
+            due = epoch % self.interval == 0 or epoch == last
         else:
-            due = epoch in self.when or epoch - last - 1 in self.when
+            due = epoch in self.chosen or epoch - last - 1 in self.chosen
         if due:
             power = self.measure(model=self.learn.model)
             self.learn.row[column := f"{self.prefix}_{power.metric}"] = power.mean

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from ..base.progress import quiet_imports
 from ..base.ranks import from_first, total, world_size
-from .state import copy_state
+from .state import copy_state, load_weights
 
 with quiet_imports():
     from fastai.callback.core import Callback as Callback
@@ -105,7 +105,8 @@ class Journal(Callback):
     def restore(self, snapshot: dict[str, Any]) -> None:
         "Go back to a snapshot."
         for name, part in self._stateful().items():
-            part.load_state_dict(copy_state(snapshot["parts"][name]))
+            load = load_weights if isinstance(part, nn.Module) else type(part).load_state_dict
+            load(part, copy_state(snapshot["parts"][name]))
         for weights, state in self.learn.opt.opt.state.items():
             for name, value in state.items():  # a fused step pairs the two by their place in memory
                 if isinstance(value, Tensor) and value.shape == weights.shape and value.ndim > 1:
@@ -157,10 +158,11 @@ class Journal(Callback):
         row["train_loss"] = float(total(torch.tensor(row["train_loss"], dtype=torch.float64))) / world_size()
         row = from_first(lambda: row | {"seconds": time.perf_counter() - self.started})
         changes: dict[str, Any] = {"log": [*log, row], "finished": finished}
-        column, sign = ("valid_loss", -1) if self.keep == "best" else (self.keep, 1)
+        end, _, column = ("min valid_loss" if self.keep == "best" else self.keep).partition(" ")
+        scores = [each.get(column, 0) * (1 if end == "max" else -1) for each in changes["log"]]
         if self.keep == "last":
             changes["kept"] = row["epoch"]
-        elif not log or sign * row[column] > max(sign * each[column] for each in log):
+        elif np.nan_to_num(scores, nan=-math.inf).argmax() == len(log):
             changes |= {"kept": row["epoch"], "best": copy_state(learn.model.state_dict())}
         self.unrecorded = False
         self.take(**changes)
@@ -174,6 +176,10 @@ class Journal(Callback):
     def after_fit(self) -> None:
         if self.unrecorded:  # another callback ended the run early
             self.record(finished=True)
+        elif not self.fault and not math.isfinite(
+            self.learn.recorder.smooth_loss.value + self.learn.loss.detach()
+        ):
+            self.fault = "the loss was NaN or infinite"
 
 # %% ../../nbs/6_training/02_callbacks.ipynb #85b99de3
 class _Rate(Callback):
@@ -182,11 +188,15 @@ class _Rate(Callback):
     order, run_valid = 60, False
 
     def __init__(self, rate: Callable[[float], float]) -> None:
-        self.rate_at = rate
+        self.rate_at, self.last_rate = rate, math.nan
 
     def before_batch(self) -> None:
-        for group in self.learn.opt.opt.param_groups:
-            group["lr"] = self.rate_at(self.learn.pct_train)
+        if (
+            rate := self.rate_at(self.learn.pct_train)
+        ) != self.last_rate:  # else another callback's rate stands
+            self.last_rate = rate
+            for group in self.learn.opt.opt.param_groups:
+                group["lr"] = rate
 
 
 def make_learner(

@@ -6,9 +6,10 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['train_classifier', 'fine_tune']
+__all__ = ['train_classifier', 'tune_on_trusted']
 
 # %% ../../nbs/6_training/21_classifier.ipynb #4212a452
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +42,7 @@ def _method(
 ) -> Method:
     kind, mask = find_method(name), np.zeros(count, bool) if trusted is None else np.array(trusted)
     if mask.dtype != bool or mask.shape != (count,):
-        raise InputError(f"trusted must be true or false for each of the {count:,} examples.")
+        raise InputError(f"verified must be true or false for each of the {count:,} examples.")
     if kind.needs_trusted and not mask.any():
         raise InputError(f"{name} needs trusted labels, and has none. Pass some, or use another method.")
     try:
@@ -56,8 +57,9 @@ def _fit(
     model: nn.Module, method: Method, recipe: Recipe, data: Any, valid: Any, epochs: int, **rest: Any
 ) -> Trained:
     device, callbacks = own_device(pick_device(rest.pop("device"))), [method, *rest.pop("callbacks", ())]
-    for part in model.modules():
-        if isinstance(part, nn.Conv2d):
+    rest["keep"] = "max accuracy" if rest["keep"] == "accuracy" else rest["keep"]
+    for part in model.modules():  # images come with their channels last; other inputs may rely on `view`
+        if isinstance(part, nn.Conv2d) and Labelled(data).augments:
             part.weight.data = part.weight.data.contiguous(memory_format=torch.channels_last)
     return train(
         model,
@@ -86,14 +88,13 @@ def train_classifier(
     epochs: int,
     method: str = "ce",
     options: Mapping[str, Any] | None = None,  # the method's own
-    trusted: ArrayLike | None = None,  # (n,) true where the label in `data` is verified
+    verified: ArrayLike | None = None,  # (n,) true where the label in `data` is trusted; dwc needs it
     n_classes: int | None = None,  # by default the largest label plus one
     out: str | Path | None = None,
     lr: float | None = None,  # this and the next three default to the method's
     batch_size: int | None = None,
     weight_decay: float | None = None,
-    drops: Sequence[float]
-    | None = None,  # shares of the run at which to divide the rate by 10, and not decay it
+    drops: Sequence[float] | None = None,  # shares of the run at which the rate falls to a tenth
     keep: Literal["last", "best", "accuracy"] = "last",
     callbacks: Sequence[Any] = (),
     precision: Literal["float32", "bf16"] | None = None,  # by default the faster one
@@ -105,7 +106,7 @@ def train_classifier(
         raise InputError(
             "network must build a network, as some methods need two: lambda k: make_network('cnn', k)."
         )
-    labels = Labelled(data).targets
+    labels = (examples := Labelled(data)).targets
     if labels.ndim != 1 or labels.dtype.kind not in "iu" or labels.min() < 0:
         raise InputError(
             "The labels must be whole numbers from 0, one for each example. Leave out unlabelled ones."
@@ -115,12 +116,16 @@ def train_classifier(
         if n_classes is None
         else as_count(n_classes, "n_classes", int(labels.max()) + 1)
     )
-    chosen = _method(method, count, trusted, len(labels), options or {})
+    chosen = _method(method, count, verified, len(labels), options or {})
     changes: dict[str, Any] = {"lr": lr, "batch_size": batch_size, "weight_decay": weight_decay}
     changes |= {} if drops is None else {"drops": tuple(drops), "decay": 1.0}
     recipe = replace(chosen.recipe, **{name: value for name, value in changes.items() if value is not None})
     with own_randomness(torch.device("cpu"), as_count(seed, "seed", 0)):
         networks = [network(count) for _ in range(chosen.n_networks)]
+    if len({id(network) for network in networks}) < len(networks):
+        raise InputError(
+            f"{method} needs two networks, and got the same one twice. Build a new one at each call."
+        )
     model = Ensemble(networks) if len(networks) > 1 else networks[0]
     rest = {
         "out": out,
@@ -130,11 +135,19 @@ def train_classifier(
         "device": device,
         "seed": seed,
     }
-    return _fit(model, chosen, recipe, data, valid, epochs, **rest)
+    return _fit(model, chosen, recipe, (examples.source, labels), valid, epochs, **rest)
 
 # %% ../../nbs/6_training/21_classifier.ipynb #bb9173f5
 class _EachAlone(Method):
     order = -8  # sees the plain model
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__(0, np.zeros(0, bool))
+        weights = (each.float().numpy(force=True).tobytes() for each in model.parameters())
+        self.start = hashlib.sha256(b"".join(weights)).hexdigest()
+
+    def settings(self) -> dict[str, Any]:
+        return {"the starting weights": self.start}
 
     def before_batch(self) -> None:
         if self.learn.training and len(networks := members(self.learn.model)) > 1:
@@ -146,20 +159,20 @@ class _EachAlone(Method):
         return torch.stack([Method.objective(self, own, targets) for own in logits]).sum()
 
 # %% ../../nbs/6_training/21_classifier.ipynb #3bce64cc
-def fine_tune(
+def tune_on_trusted(
     model: nn.Module,  # from `train_classifier`; trained in place
     clean: Any,  # examples with trusted labels
     valid: Any = None,  # if given, the epoch with the best accuracy on it is kept
     *,
     epochs: int = 10,
     lr: float = 0.002,
-    batch_size: int = 32,
+    batch_size: int = 64,
     weight_decay: float = 1e-3,
     out: str | Path | None = None,  # a folder of its own
     device: str | None = None,
     seed: int = 0,
 ) -> Trained:
     "Go on training a classifier, by cross-entropy on trusted labels."
-    method, keep = _EachAlone(0, np.zeros(0, bool)), "last" if valid is None else "accuracy"
+    method, keep = _EachAlone(model), "last" if valid is None else "accuracy"
     recipe = Recipe(lr, batch_size, weight_decay)
     return _fit(model, method, recipe, clean, valid, epochs, out=out, keep=keep, device=device, seed=seed)

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from ..base.errors import InputError
 from ..base.ranks import from_first, rank, total, world_size
 from ..theory.tools import as_count, as_rate
+from .callbacks import own_randomness
 from noisyrep.training.dividemix_steps import (
     clean_chance,
     confidence,
@@ -162,7 +163,10 @@ class DivideMix(Method):
         loader, model = self.learn.dls.train, self.learn.model.eval()
         like, losses = next(model.parameters()), torch.zeros(len(loader.data), device=loader.targets.device)
         batches = rows.split(2 * loader.size if like.is_cpu else 16 * loader.size)[rank() :: world_size()]
-        with torch.no_grad(), autocast(like.device, self.learn.precision):
+        apart = own_randomness(
+            like.device, self.learn.epoch
+        )  # a data set may draw, and the ranks read unequal parts
+        with torch.no_grad(), autocast(like.device, self.learn.precision), apart:
             for batch, x in zip(batches, loader.data.inputs(batches, like), strict=True):
                 logits = model(x, member).float()
                 losses[batch] = nn.functional.cross_entropy(logits, loader.targets[batch], reduction="none")
@@ -176,6 +180,13 @@ class DivideMix(Method):
         weights[rows] = self._weights(member, rows)
         kept = weights[rows] > self.options.threshold
         return rows[kept], rows[~kept], weights
+
+    def before_fit(self) -> None:
+        [x] = self.learn.dls.train.data.inputs([torch.tensor([0])], next(self.learn.model.parameters()))
+        if not (isinstance(x, Tensor) and x.is_floating_point()):
+            raise InputError(
+                "DivideMix blends its inputs, so they must be images or vectors of floats. Use ce."
+            )
 
     def before_train(self) -> None:
         loader, passes = self.learn.dls.train, []

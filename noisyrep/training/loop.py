@@ -30,9 +30,10 @@ from ..base.progress import log, progress
 from ..base.ranks import own_device, world_size
 from ..data.labelled import Labelled, arguments, first_tensor, is_graph
 from ..theory.tools import as_count
-from .callbacks import Journal, carry_on, make_learner, metric_name, own_randomness
+from .callbacks import Callback, Journal, carry_on, make_learner, metric_name, own_randomness
 from .folder import TrainingFolder, kept_weights
 from .hardware import Autocast, DataParallel, go_apart, own_part
+from .state import load_weights
 
 # %% ../../nbs/6_training/04_loop.ipynb #2cd190f1
 def _on_numbers(loss: Callable[[Tensor, Tensor], Tensor], outputs: Tensor, targets: Tensor) -> Tensor:
@@ -45,26 +46,15 @@ def _on_numbers(loss: Callable[[Tensor, Tensor], Tensor], outputs: Tensor, targe
     return loss(outputs.reshape(targets.shape), targets.to(outputs.dtype))
 
 
-def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    "torch's, with a plain message for a class that the model lacks."
-    try:
-        return nn.functional.cross_entropy(logits, targets)
-    except IndexError as error:
-        raise InputError(
-            f"A target is class {int(targets.max())}, and the model has only {logits.shape[-1]} outputs. "
-            "Number the classes from 0, and give the model an output for each."
-        ) from error
-
-
 _LOSSES: dict[str, Callable[..., Tensor]] = {
     "mse": partial(_on_numbers, nn.functional.mse_loss),
     "mae": partial(_on_numbers, nn.functional.l1_loss),
-    "ce": cross_entropy,
+    "ce": nn.functional.cross_entropy,
 }
 _OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": partial(torch.optim.Adam, fused=True),
     "adamw": partial(torch.optim.AdamW, fused=True),
-    "sgd": partial(torch.optim.SGD, momentum=0.9, fused=True),
+    "sgd": partial(torch.optim.SGD, momentum=0.9),
 }
 
 
@@ -88,9 +78,12 @@ class _Loader:
             raise InputError(
                 f"The target in row {bad.nonzero()[0][0]} of {data.name} is not finite. Drop that row."
             )
-        classes = loss == "ce" and targets.ndim == 1
+        classes = targets.ndim == 1 and (
+            loss == "ce" or hasattr(getattr(loss, "__self__", None), "n_classes")
+        )
+        self.n_classes = int(targets.max()) + 1 if classes else 0
         if classes and (targets.min() < 0 or (targets % 1).any()):
-            raise InputError(f"For loss='ce' the targets of {data.name} must be class numbers from 0.")
+            raise InputError(f"For cross-entropy the targets of {data.name} must be class numbers from 0.")
         like = first_tensor(model)
         kind = like.dtype if targets.dtype.kind == "f" and not classes else torch.long
         self.targets = torch.from_numpy(targets.copy()).to(like.device, kind)
@@ -107,6 +100,31 @@ class _Loader:
         made = self.data.inputs([rows for rows, _ in parts], first_tensor(self.model), augment=self.shuffle)
         for (rows, self.weight), inputs in zip(parts, made, strict=True):
             yield *arguments(self.model, inputs), self.targets[rows]
+
+
+class _Targets(Callback):
+    "Fits the targets to the outputs, or says why they do not fit."
+
+    order = 95
+
+    def __init__(self, named_loss: bool) -> None:
+        self.named_loss = named_loss
+
+    def after_pred(self) -> None:
+        outputs, targets, dls = self.learn.pred, self.learn.yb[0], self.learn.dls
+        if not isinstance(outputs, Tensor):
+            if self.named_loss:
+                raise InputError(
+                    f"The model returns a {type(outputs).__name__}. Pass a function as loss, to unpack it."
+                )
+        elif count := max(getattr(loader, "n_classes", 0) for loader in dls.loaders):
+            if count > outputs.shape[-1]:  # on a GPU the loss would not say so
+                raise InputError(
+                    f"A target is class {count - 1}, and the model has only {outputs.shape[-1]} outputs. "
+                    "Number the classes from 0, and give the model an output for each."
+                )
+        elif outputs.shape in (targets.shape, (*targets.shape, 1)):
+            self.learn.yb = (targets.reshape(outputs.shape).to(outputs.dtype),)
 
 # %% ../../nbs/6_training/04_loop.ipynb #3c9b8986
 def _digest(*parts: object) -> str:
@@ -168,7 +186,7 @@ def _materialise(model: nn.Module, loader: _Loader) -> None:
 
 def _outcome(model: nn.Module, journal: Journal, folder: TrainingFolder | None) -> Trained:
     snapshot = journal.snapshot
-    model.eval().load_state_dict(snapshot["parts"]["model"] if journal.fault else kept_weights(snapshot))
+    load_weights(model.eval(), snapshot["parts"]["model"] if journal.fault else kept_weights(snapshot))
     if journal.fault:
         done = len(snapshot["log"])
         raise DivergedError(
@@ -186,7 +204,7 @@ def _check(
 ) -> None:
     if not isinstance(model, nn.Module) or not any(each.requires_grad for each in model.parameters()):
         raise InputError("model must be a torch.nn.Module with parameters that require a gradient.")
-    choices = ["last", "best", *(metric_name(each) for each in metrics)]
+    choices = ["last", "best", *(f"{end} {metric_name(each)}" for each in metrics for end in ("max", "min"))]
     if keep not in (choices if validated else choices[:1]):
         raise InputError(
             f"keep is {keep!r}. Use 'last' or, with validation data, one of {some(choices[1:])}."
@@ -221,9 +239,9 @@ def train(
     optimiser: str | Callable[..., Any] = "adam",  # adam, adamw, sgd (momentum 0.9), or a torch class
     lr: float = 1e-3,
     schedule: Callable[[float], float] | None = None,  # by default the rate is constant
-    weight_decay: float = 0.0,
+    weight_decay: float = 0.0,  # at 0, a class that you pass keeps its own default
     batch_size: int = 64,
-    keep: str = "last",  # or `best`, the lowest validation loss; or the name of a metric, at its highest
+    keep: str = "last",  # `best`: the lowest validation loss; or `max METRIC` or `min METRIC`, by its name
     metrics: Sequence[Any] = (),  # fastai metrics, measured on `valid`
     callbacks: Sequence[Any] = (),  # fastai callbacks
     precision: Literal["float32", "bf16"] = "float32",
@@ -231,9 +249,12 @@ def train(
     seed: int = 0,  # of the order of examples, dropout and the like; the model comes with its first weights
 ) -> Trained:
     "Train a network on a fastai `Learner`."
+    metrics = list(metrics) if isinstance(metrics, Sequence) else [metrics]
     _check(model, keep, valid is not None, metrics, schedule, precision)
     if not (isinstance(lr, Real) and 0 < lr < math.inf and 0 <= weight_decay < math.inf):
         raise InputError(f"lr must be above 0 and weight_decay at least 0, got {lr!r} and {weight_decay!r}.")
+    lr, weight_decay = float(lr), float(weight_decay)
+    decay = {"weight_decay": weight_decay} if weight_decay or isinstance(optimiser, str) else {}
     epochs, size = as_count(epochs, "epochs"), as_count(batch_size, "batch_size")
     settings = {"epochs": epochs, "batch_size": size, "seed": as_count(seed, "seed", 0), "keep": keep}
     settings |= {"loss": _name(loss), "optimiser": _name(optimiser), "lr": lr, "weight_decay": weight_decay}
@@ -260,10 +281,10 @@ def train(
             model,
             (loaders[0], loaders[1] if valid is not None else []),
             loss_function,
-            make_optimiser(trained, lr=lr, weight_decay=weight_decay),
+            make_optimiser(trained, lr=lr, **decay),
             lambda share: lr * float(factor(share)),
-            list(metrics),
-            [*callbacks, *hardware, journal],
+            metrics,
+            [*callbacks, *hardware, _Targets(isinstance(loss, str)), journal],
         )
         learn.precision = precision
         if stored:

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from .callbacks import Callback
-from .loop import cross_entropy
 from .schedules import step_schedule
 
 # %% ../../nbs/6_training/10_method.ipynb #f5d26a04
@@ -49,7 +48,7 @@ class Method(Callback):
 
     def objective(self, logits: Tensor, targets: Tensor) -> Tensor:
         "The loss of a batch."
-        return cross_entropy(logits, targets)
+        return nn.functional.cross_entropy(logits, targets)
 
     def settings(self) -> dict[str, Any]:
         "All that a resumed run must share with the stored one."

@@ -61,6 +61,13 @@ def copy_state(state: Any) -> Any:
     return _filled(_outline(state, tensors), tensors)
 
 
+def load_weights(model: torch.nn.Module, weights: Mapping[str, Any]) -> None:
+    "Like `load_state_dict`, for layers that look at the version note which a plain dict lacks."
+    own = model.state_dict()
+    own.update({name: weights[name] for name in own})
+    model.load_state_dict(own)
+
+
 def save_tensors(path: Path, tensors: dict[str, Tensor], **notes: str) -> None:
     "Write a safetensors file whole or not at all."
     with new_file(path) as scratch:
