@@ -21,15 +21,6 @@ COLUMNS = ["setting", "metric", "value", "std", "n_seeds", "paper_value", "prese
 each_experiment = pytest.mark.parametrize("name", experiment_names())
 
 
-@each_experiment
-def test_smoke_preset(name, tmp_path):
-    executed = run_experiment(name, tmp_path, "smoke")
-    table = pd.read_csv(tmp_path / "results.csv")
-    assert list(table) == COLUMNS and set(table["preset"]) == {"smoke"}
-    assert np.isfinite(table["value"]).all() and not table.duplicated(["setting", "metric"]).any()
-    assert executed.read_text(encoding="utf-8").count('"image/png"') == len(list(tmp_path.glob("*.png"))) > 0
-
-
 def run_here(name, **parameters):
     "Runs an experiment's cells in this process, which spares a kernel and its imports."
     variables = {}
@@ -37,6 +28,19 @@ def run_here(name, **parameters):
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), variables)
             variables |= parameters if "parameters" in cell["metadata"].get("tags", ()) else {}
+
+
+@each_experiment
+def test_smoke_preset(name, tmp_path):
+    if name in ("theory", "graph-instance", "real-world"):  # one of each family goes through papermill
+        shown = run_experiment(name, tmp_path, "smoke").read_text(encoding="utf-8").count('"image/png"')
+        assert shown == len(list(tmp_path.glob("*.png")))
+    else:
+        run_here(name, out=tmp_path)
+    table = pd.read_csv(tmp_path / "results.csv")
+    assert list(table) == COLUMNS and set(table["preset"]) == {"smoke"}
+    assert np.isfinite(table["value"]).all() and not table.duplicated(["setting", "metric"]).any()
+    assert any(tmp_path.glob("*.png"))
 
 
 @each_experiment
@@ -99,6 +103,32 @@ def test_committed_theory_results_are_complete_and_agree():
     assert_closed_forms_hold(table, 0.0005)
     names = {setting.name for setting in THEORY.settings({**THEORY.presets["cpu"], "data": None})}
     assert {n for n in names if "digits" not in n} == {n for n in table["setting"] if "features/" not in n}
+
+
+def committed(name, metric, preset="cpu"):
+    table = pd.read_csv(NBS / "results" / f"{name}.csv")
+    return table[(table["metric"] == metric) & (table["preset"] == preset)].set_index("setting")["value"]
+
+
+def test_committed_graph_results_show_what_the_page_says():
+    network, probe = (committed("graph-additive", f"{whose}_mape") for whose in ("network", "probe"))
+    assert probe["gaussian-10-15/mse/1"] < min(5, network["gaussian-10-15/mse/1"] / 5)
+    probe = committed("graph-instance", "probe_mape")
+    deepset, max_max, max_sum = (probe[f"{name}/mse/0.75"] for name in ("deepset", "max-max", "max-sum"))
+    assert deepset < max_max < max_sum and 10 * deepset < max_sum
+    assert committed("graph-untrained", "probe_mape", "paper")["table-3/max-sum/trained"] < 0.45
+
+
+def test_committed_image_results_show_what_the_page_says():
+    network, probe = (committed("alignment", f"{whose}_accuracy") for whose in ("network", "probe"))
+    assert (probe - network)["fashion-mnist/flipped-0.8/preact-resnet18/ce"] > 15
+    lead = {
+        row: probe[f"{row}/preact-resnet18/ce"] - probe[f"{row}/mlp/ce"]
+        for row in ("cifar10/flipped-0.8", "cifar-easy/instance-0.6")
+    }
+    assert lead["cifar10/flipped-0.8"] > 0 > lead["cifar-easy/instance-0.6"]
+    vanilla, dividemix, _ = committed("dividemix", "network_accuracy")
+    assert dividemix > vanilla + 8
 
 
 def test_theory_reads_a_data_folder_and_notices_new_data(tmp_path):
