@@ -124,9 +124,9 @@ def test_committed_image_results_show_what_the_page_says():
     assert (probe - network)["fashion-mnist/flipped-0.8/preact-resnet18/ce"] > 15
     lead = {
         row: probe[f"{row}/preact-resnet18/ce"] - probe[f"{row}/mlp/ce"]
-        for row in ("cifar10/flipped-0.8", "cifar-easy/instance-0.6")
+        for row in ("cifar10/flipped-0.8", "cifar-easy/instance-0.8")
     }
-    assert lead["cifar10/flipped-0.8"] > 0 > lead["cifar-easy/instance-0.6"]
+    assert lead["cifar10/flipped-0.8"] > 0 > lead["cifar-easy/instance-0.8"]
     vanilla, dividemix, _ = committed("dividemix", "network_accuracy")
     assert dividemix > vanilla + 8
 

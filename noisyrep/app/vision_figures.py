@@ -55,10 +55,10 @@ _WHOSE = {
 def draw_alignment(figure: Figure, results: Results) -> None:
     "A panel for each data set, noise and method: lines over the rate, or bars if there are few rates."
     table = _described(results.table)
-    few = table.groupby(["data", "noise"])["rate"].nunique().max() < 3
+    few = table.groupby(["data", "noise"])["rate"].nunique().max() < 4
     groups = table[table["rate"] > 0].groupby(["data", "noise", "method", *["rate"] * int(few)], sort=False)
     for ax, ((data, noise, method, *_), rows) in zip(
-        _panels(figure, max(1, len(groups)), 2 if few else 3), groups, strict=False
+        _panels(figure, max(1, len(groups))), groups, strict=False
     ):
         title, rates = f"{data}, {noise} noise, {method}", rows["rate"].unique()
         if len(rates) == 1:
@@ -77,6 +77,7 @@ def draw_alignment(figure: Figure, results: Results) -> None:
                 )
             ax.set_xticks(range(len(names)), names)
             ax.set(title=f"{data}, {rates[0]:.0%} {noise} noise", ylabel="test accuracy (%)", ylim=(0, 102))
+            ax.set_xlim(len(names) / 2 - 2, len(names) / 2 + 1)
             continue
         clean = table[(table["rate"] == 0) & (table["data"] == data) & (table["method"] == method)]
         for (network, metric), own in pd.concat([clean, rows]).groupby(["network", "metric"], sort=False):
@@ -132,7 +133,7 @@ def draw_information(figure: Figure, results: Results) -> None:
                 )
         ax.set(title=data, xlabel="information in the labels (bits)", ylabel="probe's test accuracy (%)")
         ax.margins(y=0.12)
-    _legend(figure)
+    _legend(figure, 3)
 
 
 def draw_against_paper(figure: Figure, results: Results) -> None:
