@@ -118,7 +118,7 @@ def compare(width: float, count: int, device: str) -> list[dict]:
                 method=method,
                 device=device,
             ).log
-        ours = log["seconds"][1:].min()
+        ours = float(log["seconds"][1:].min())
         times = {"noisyrep": round(ours, 2), "plain": round(theirs, 2), "ratio": round(theirs / ours, 2)}
         machine = hardware() if device == "cpu" else f"{torch.cuda.get_device_name(device)}, {hardware()}"
         rows.append({"method": method, "width": width, "images": count} | times | {"hardware": machine})

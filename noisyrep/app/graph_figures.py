@@ -108,6 +108,7 @@ def draw_alignment(figure: Figure, results: Results) -> None:
             name = f"alignment/{task}/{network}"
             _lines(ax, results.table, colour, f"{name}/untrained", name)
         ax.set(title=f"maximum {task}", xlabel="clean training graphs", ylabel="test MAPE (%)", xscale="log")
+        ax.set_ylim(top=min(500, ax.get_ylim()[1]))  # a probe on very few graphs can be wildly off
     _legend(figure, _NETWORKS)
 
 
