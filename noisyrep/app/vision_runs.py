@@ -22,7 +22,7 @@ from ..data.benchmarks import load_benchmark
 from ..data.labelled import Labelled
 from ..data.parts import PARTS, Benchmark, Part, Preprocessing, make_part
 from ..models.networks import make_network
-from ..models.small_networks import Network
+from ..models.small_networks import Network, without_relus
 from ..noise.corruption import NoisyLabels, replacement_noise, stream
 from ..noise.flips import block_flips, cifar10_flips, flip_noise
 from ..noise.measures import label_information
@@ -31,7 +31,6 @@ from ..probes.classifier_probe import Seen, accuracies, probe_outputs_on, probe_
 from ..theory.tools import Ints
 from ..training.callbacks import Callback, own_randomness
 from ..training.classifier import train_classifier, tune_on_trusted
-from ..training.method import members
 
 # %% ../../nbs/8_app/15g_vision_runs.ipynb #6ef884bf
 def _stand_in(n_classes: int, sizes: Mapping[str, int]) -> Benchmark:
@@ -144,11 +143,6 @@ class _Watch(Callback):
         elif self.probes.options.get("curve") and epoch % max(1, epochs // 10) == 0:
             self.learn.row["network_accuracy"] = self.probes.own(model)
 
-
-def _without_relus(network: Any) -> Network:
-    body = nn.Sequential(*(layer for layer in network.body if not isinstance(layer, nn.ReLU)))
-    return Network(body, network.head.in_features, network.head.out_features).to(network.head.weight.device)
-
 # %% ../../nbs/8_app/15g_vision_runs.ipynb #8e5e112f
 def _builder(options: Mapping[str, Any], size: int) -> Callable[[int], nn.Module]:
     pretrained = options.get("pretrained", False)
@@ -190,8 +184,8 @@ def measure_images(run: RunContext) -> dict[str, float]:
     if options.get("untrained"):
         with own_randomness(torch.device("cpu"), run.seed):
             scores["untrained_probe_accuracy"] = probes.fixed(build(count).to(device))
-        if options["network"] == "mlp" and len(members(trained.model)) == 1:
-            scores["linear_probe_accuracy"] = probes.fixed(_without_relus(trained.model))
+        if options["network"] == "mlp" and isinstance(trained.model, Network):
+            scores["linear_probe_accuracy"] = probes.fixed(without_relus(trained.model))
     return scores
 
 # %% ../../nbs/8_app/15g_vision_runs.ipynb #ce04d801

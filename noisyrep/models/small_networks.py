@@ -36,11 +36,10 @@ def mlp(n_classes: int, width: float = 1.0, image_size: int = 32) -> Network:
     return Network(body, sizes[-1], n_classes)
 
 
-def linear_features(network: Network, x: torch.Tensor) -> torch.Tensor:
-    "An MLP's representation with the ReLUs left out."
-    for layer in network.body.children():
-        x = x if isinstance(layer, nn.ReLU) else layer(x)
-    return x
+def without_relus(network: Network) -> Network:
+    "An MLP's own layers, with the ReLUs left out."
+    body = nn.Sequential(*(layer for layer in network.body.children() if not isinstance(layer, nn.ReLU)))
+    return Network(body, network.head.in_features, network.head.out_features).to(network.head.weight.device)
 
 # %% ../../nbs/4_models/20_small_networks.ipynb #9b382654
 def _pooling() -> nn.Module:

@@ -58,9 +58,10 @@ def _fit(
 ) -> Trained:
     device, callbacks = own_device(pick_device(rest.pop("device"))), [method, *rest.pop("callbacks", ())]
     rest["keep"] = "max accuracy" if rest["keep"] == "accuracy" else rest["keep"]
-    for part in model.modules():  # images come with their channels last; other inputs may rely on `view`
-        if isinstance(part, nn.Conv2d) and Labelled(data).augments:
-            part.weight.data = part.weight.data.contiguous(memory_format=torch.channels_last)
+    if Labelled(data).augments:  # images come with their channels last; other inputs may rely on `view`
+        for part in model.modules():
+            if isinstance(part, nn.Conv2d):
+                part.weight.data = part.weight.data.contiguous(memory_format=torch.channels_last)
     return train(
         model,
         data,
