@@ -33,6 +33,8 @@ website:
         contents: 3_data/*.ipynb
       - section: Networks and encoders
         contents: 4_models/*.ipynb
+      - section: Self-supervision
+        contents: 5_ssl/*.ipynb
       - section: Training
         contents: 6_training/*.ipynb
       - section: Heads and probes

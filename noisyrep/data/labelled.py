@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.utils.data import IterableDataset, default_collate
+from torch.utils.data import IterableDataset, Subset, default_collate
 
 from ..base.errors import InputError, first_line
 
@@ -31,6 +31,22 @@ def _numpy(values: Any) -> NDArray[Any]:
     if isinstance(values, Tensor):
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
     return np.asarray(values)
+
+
+class ImageView:
+    "Some rows of noisyrep's images, or all of them, augmented as the caller asks, or always or never."
+
+    def __init__(self, images: Any, rows: Any = None, augment: bool | None = None) -> None:
+        self.images, self.augment, self.preprocessing = images, augment, images.preprocessing
+        self.rows = torch.arange(len(images)) if rows is None else torch.as_tensor(rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batches(self, row_batches: Iterable[Tensor], augment: bool, views: int = 1) -> Iterator[Tensor]:
+        "As the images' own."
+        chosen = (self.rows[rows] for rows in row_batches)
+        return self.images.batches(chosen, augment if self.augment is None else self.augment, views)
 
 
 class Labelled:
@@ -108,6 +124,13 @@ class Labelled:
                     "inputs."
                 )
         return found[:, 0] if found.shape[1:] == (1,) else found
+
+    def take(self, rows: NDArray[Any]) -> "Labelled":
+        "Some of the examples."
+        if isinstance(self.source, Tensor):
+            return Labelled((self.source[rows], self.targets[rows]), self.name)
+        part = ImageView(self.source, rows) if self.augments else Subset(self.source, rows.tolist())
+        return Labelled((part, self.targets[rows]), self.name)
 
     def _take(self, rows: Tensor) -> Any:
         if isinstance(self.source, Tensor):

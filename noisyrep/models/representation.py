@@ -61,7 +61,8 @@ def _pooled(value: Tensor, inputs: Any, count: int, pool: Pool, layout: dict[str
 
 # %% ../../nbs/4_models/12_representation.ipynb #72463436
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
+def evaluating(model: nn.Module) -> Iterator[None]:
+    "Evaluation mode without gradients, after which each part is as it was."
     modes = [(part, part.training) for part in model.modules()]
     try:
         with torch.no_grad():
@@ -84,7 +85,8 @@ def find_layer(model: nn.Module, layer: str | nn.Module) -> nn.Module:
     return found
 
 
-def _last_linear(model: nn.Module, inputs: Any) -> nn.Module:
+def last_linear(model: nn.Module, inputs: Any) -> nn.Module:
+    "The linear layer that runs last on these inputs."
     ran: list[nn.Module] = []
     with ExitStack() as hooks:
         for part in model.modules():
@@ -125,9 +127,9 @@ def represent(
                 value.to(torch.promote_types(value.dtype, torch.float32), copy=True)
             ]  # a ReLU may follow in place
 
-    with _evaluating(model), progress(len(order), "Representing", "examples") as bar:
+    with evaluating(model), progress(len(order), "Representing", "examples") as bar:
         target = (
-            _last_linear(model, next(data.inputs([order[:2]], like)))
+            last_linear(model, next(data.inputs([order[:2]], like)))
             if layer is None
             else find_layer(model, layer)
         )

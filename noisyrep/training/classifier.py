@@ -17,16 +17,18 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from .paths import LearningPath, balanced_rows
+from .regulariser import StructureRegulariser
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from ..base.device import pick_device
 from ..base.errors import InputError, first_line
 from ..base.ranks import own_device
-from ..data.labelled import Labelled
-from ..theory.tools import as_count
+from ..data.labelled import Labelled, first_tensor
+from ..theory.tools import Mask, as_count
 from .callbacks import own_randomness
-from .hardware import best_precision
+from .hardware import best_precision, channels_last
 from .loop import Trained, train
 from .method import Ensemble, Method, Recipe, members
 from .names import find_method
@@ -37,12 +39,22 @@ def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
     return (logits.argmax(1) == labels).float().mean()
 
 
-def _method(
-    name: str, n_classes: int, trusted: ArrayLike | None, count: int, options: Mapping[str, Any]
-) -> Method:
-    kind, mask = find_method(name), np.zeros(count, bool) if trusted is None else np.array(trusted)
+_PRETRAINED = Recipe(lr=1e-3, batch_size=256, weight_decay=0, optimiser="adam")
+
+
+def _as_one(networks: Sequence[nn.Module]) -> nn.Module:
+    return Ensemble(networks) if len(networks) > 1 else networks[0]
+
+
+def _trusted(verified: ArrayLike | None, count: int) -> Mask:
+    mask = np.zeros(count, bool) if verified is None else np.array(verified)
     if mask.dtype != bool or mask.shape != (count,):
         raise InputError(f"verified must be true or false for each of the {count:,} examples.")
+    return mask
+
+
+def _method(name: str, n_classes: int, mask: Mask, options: Mapping[str, Any]) -> Method:
+    kind = find_method(name)
     if kind.needs_trusted and not mask.any():
         raise InputError(f"{name} needs trusted labels, and has none. Pass some, or use another method.")
     try:
@@ -59,16 +71,14 @@ def _fit(
     device, callbacks = own_device(pick_device(rest.pop("device"))), [method, *rest.pop("callbacks", ())]
     rest["keep"] = "max accuracy" if rest["keep"] == "accuracy" else rest["keep"]
     if Labelled(data).augments:  # images come with their channels last; other inputs may rely on `view`
-        for part in model.modules():
-            if isinstance(part, nn.Conv2d):
-                part.weight.data = part.weight.data.contiguous(memory_format=torch.channels_last)
+        channels_last(model)
     return train(
         model,
         data,
         valid,
         epochs=epochs,
         loss=method.objective,
-        optimiser="sgd",
+        optimiser=recipe.optimiser,
         lr=recipe.lr,
         schedule=recipe.schedule(as_count(epochs, "epochs")),
         weight_decay=recipe.weight_decay,
@@ -92,7 +102,12 @@ def train_classifier(
     verified: ArrayLike | None = None,  # (n,) true where the label in `data` is trusted; dwc needs it
     n_classes: int | None = None,  # by default the largest label plus one
     out: str | Path | None = None,
-    lr: float | None = None,  # this and the next three default to the method's
+    path: str = "scratch",  # or finetune, frozen or cached
+    encoder: nn.Module | None = None,  # its weights start the body; without it, the body stays as it is built
+    down_sample: bool = False,  # keep equally many examples of each label
+    regulariser: StructureRegulariser | bool = False,
+    optimiser: str | None = None,  # this and the next four default to the method's, or to the path's
+    lr: float | None = None,
     batch_size: int | None = None,
     weight_decay: float | None = None,
     drops: Sequence[float] | None = None,  # shares of the run at which the rate falls to a tenth
@@ -117,26 +132,41 @@ def train_classifier(
         if n_classes is None
         else as_count(n_classes, "n_classes", int(labels.max()) + 1)
     )
-    chosen = _method(method, count, verified, len(labels), options or {})
-    changes: dict[str, Any] = {"lr": lr, "batch_size": batch_size, "weight_decay": weight_decay}
-    changes |= {} if drops is None else {"drops": tuple(drops), "decay": 1.0}
-    recipe = replace(chosen.recipe, **{name: value for name, value in changes.items() if value is not None})
+    trusted, rows = _trusted(verified, len(labels)), np.arange(len(labels))
+    if down_sample:
+        examples = examples.take(rows := balanced_rows(labels, trusted, count, seed))
+    chosen = _method(method, count, trusted[rows], options or {})
+    changes: dict[str, Any] = {"optimiser": optimiser, "lr": lr, "batch_size": batch_size}
+    changes |= {"weight_decay": weight_decay} | (
+        {} if drops is None else {"drops": tuple(drops), "decay": 1.0}
+    )
+    usual = chosen.recipe if path == "scratch" else _PRETRAINED
+    recipe = replace(usual, **{name: value for name, value in changes.items() if value is not None})
     with own_randomness(torch.device("cpu"), as_count(seed, "seed", 0)):
         networks = [network(count) for _ in range(chosen.n_networks)]
     if len({id(network) for network in networks}) < len(networks):
         raise InputError(
             f"{method} needs two networks, and got the same one twice. Build a new one at each call."
         )
-    model = Ensemble(networks) if len(networks) > 1 else networks[0]
-    rest = {
-        "out": out,
-        "keep": keep,
-        "callbacks": callbacks,
-        "precision": precision,
-        "device": device,
-        "seed": seed,
-    }
-    return _fit(model, chosen, recipe, (examples.source, labels), valid, epochs, **rest)
+    course, data = LearningPath(path, encoder, networks), (examples.source, examples.targets)
+    callbacks = [course, *callbacks]
+    if regulariser:
+        if course.frozen:
+            raise InputError(
+                "The regulariser shapes the body, which this path freezes. Use scratch or finetune."
+            )
+        own = regulariser if isinstance(regulariser, StructureRegulariser) else StructureRegulariser()
+        callbacks.append(own._adapted(torch.tensor(rows), len(labels), encoder))
+    if path == "cached":
+        place = own_device(pick_device(device))
+        data, valid = course.cached(examples, place), valid and course.cached(Labelled(valid, "valid"), place)
+    rest = {"out": out, "keep": keep, "callbacks": callbacks, "precision": precision, "device": device}
+    with course.held():
+        model = _as_one(course.heads() if path == "cached" else networks)
+        trained = _fit(
+            model, chosen, recipe, data, valid, epochs, drop_last=bool(regulariser), seed=seed, **rest
+        )
+    return replace(trained, model=_as_one(networks).to(first_tensor(model).device).eval())
 
 # %% ../../nbs/6_training/21_classifier.ipynb #bb9173f5
 class _EachAlone(Method):

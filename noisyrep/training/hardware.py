@@ -32,6 +32,14 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
 
 
+def channels_last(model: nn.Module) -> nn.Module:
+    "Give the convolutions' weights the layout of noisyrep's images."
+    for part in model.modules():
+        if isinstance(part, nn.Conv2d):
+            part.weight.data = part.weight.data.contiguous(memory_format=torch.channels_last)
+    return model
+
+
 class Autocast(Callback):
     "Calls the network in bf16."
 

@@ -55,6 +55,7 @@ _OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": partial(torch.optim.Adam, fused=True),
     "adamw": partial(torch.optim.AdamW, fused=True),
     "sgd": partial(torch.optim.SGD, momentum=0.9),
+    "plain-sgd": torch.optim.SGD,
 }
 
 
@@ -70,7 +71,15 @@ def batches_of(rows: Tensor, size: int) -> list[Tensor]:
 
 
 class _Loader:
-    def __init__(self, data: Labelled, model: nn.Module, size: int, shuffle: bool, loss: object) -> None:
+    def __init__(
+        self,
+        data: Labelled,
+        model: nn.Module,
+        size: int,
+        shuffle: bool,
+        loss: object,
+        drop_last: bool = False,
+    ) -> None:
         self.data, self.model, self.shuffle, targets = data, model, shuffle, data.targets
         if targets.dtype.kind not in "biuf":
             raise InputError(f"The targets of {data.name} must be numbers. Number classes from 0.")
@@ -88,18 +97,24 @@ class _Loader:
         kind = like.dtype if targets.dtype.kind == "f" and not classes else torch.long
         self.targets = torch.from_numpy(targets.copy()).to(like.device, kind)
         self.size, self.weight, self.count = size, 1.0, len(batches_of(torch.arange(len(data)), size))
+        self.used = len(data)
+        if drop_last and shuffle and len(data) > size:
+            self.count, self.used = len(data) // size, len(data) // size * size
+        self.rows, self.shared = torch.arange(0), False  # of the present batch; and whether ranks split it
 
     def __len__(self) -> int:
         return self.count
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        batches = batches_of((torch.randperm if self.shuffle else torch.arange)(len(self.data)), self.size)
+        order = (torch.randperm if self.shuffle else torch.arange)(len(self.data))
+        batches = batches_of(order[: self.used], self.size)
         if self.shuffle:
             go_apart()
         parts = [own_part(rows) if self.shuffle else (rows, 1.0) for rows in batches]
         made = self.data.inputs([rows for rows, _ in parts], first_tensor(self.model), augment=self.shuffle)
-        for (rows, self.weight), inputs in zip(parts, made, strict=True):
-            yield *arguments(self.model, inputs), self.targets[rows]
+        for whole, (self.rows, self.weight), inputs in zip(batches, parts, made, strict=True):
+            self.shared = len(self.rows) < len(whole)
+            yield *arguments(self.model, inputs), self.targets[self.rows]
 
 
 class _Targets(Callback):
@@ -236,11 +251,12 @@ def train(
     epochs: int,
     loss: str | Callable[..., Tensor],  # mse, mae, ce, or a function of outputs and targets
     out: str | Path | None = None,  # a folder for the checkpoint and the log; the same call resumes from it
-    optimiser: str | Callable[..., Any] = "adam",  # adam, adamw, sgd (momentum 0.9), or a torch class
+    optimiser: str | Callable[..., Any] = "adam",  # adam, adamw, sgd (momentum 0.9), plain-sgd, or a class
     lr: float = 1e-3,
     schedule: Callable[[float], float] | None = None,  # by default the rate is constant
     weight_decay: float = 0.0,  # at 0, a class that you pass keeps its own default
     batch_size: int = 64,
+    drop_last: bool = False,  # leave out each epoch's last batch if it is short, and not the only one
     keep: str = "last",  # `best`: the lowest validation loss; or `max METRIC` or `min METRIC`, by its name
     metrics: Sequence[Any] = (),  # fastai metrics, measured on `valid`
     callbacks: Sequence[Any] = (),  # fastai callbacks
@@ -258,14 +274,17 @@ def train(
     epochs, size = as_count(epochs, "epochs"), as_count(batch_size, "batch_size")
     settings = {"epochs": epochs, "batch_size": size, "seed": as_count(seed, "seed", 0), "keep": keep}
     settings |= {"loss": _name(loss), "optimiser": _name(optimiser), "lr": lr, "weight_decay": weight_decay}
+    settings |= {"drop_last": bool(drop_last)}
     factor, place = schedule or (lambda _: 1.0), torch.device(pick_device(own_device(pick_device(device))))
     loss_function, make_optimiser = _named(loss, _LOSSES, "loss"), _named(optimiser, _OPTIMISERS, "optimiser")
     parts = [Labelled(data), *([] if valid is None else [Labelled(valid, "valid")])]
 
     with ExitStack() as stack:
         stack.enter_context(own_randomness(place, seed))
-        loaders = [_Loader(part, model.to(place), size, part is parts[0], loss) for part in parts]
+        loaders = [_Loader(part, model.to(place), size, part is parts[0], loss, drop_last) for part in parts]
         _materialise(model, loaders[0])
+        preparing = [each for each in callbacks if hasattr(type(each), "prepare")]
+        own = [weights for each in preparing for weights in each.prepare(model, parts[0])]
         folder, stored = None, None
         if out is not None:
             folder = TrainingFolder(
@@ -281,7 +300,7 @@ def train(
             model,
             (loaders[0], loaders[1] if valid is not None else []),
             loss_function,
-            make_optimiser(trained, lr=lr, **decay),
+            make_optimiser(trained + own, lr=lr, **decay),
             lambda share: lr * float(factor(share)),
             metrics,
             [*callbacks, *hardware, _Targets(isinstance(loss, str)), journal],

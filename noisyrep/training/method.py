@@ -22,13 +22,14 @@ from .schedules import step_schedule
 # %% ../../nbs/6_training/10_method.ipynb #f5d26a04
 @dataclass(frozen=True)
 class Recipe:
-    "Settings for SGD with momentum 0.9."
+    "How to optimise."
 
     lr: float
     batch_size: int
     weight_decay: float = 5e-4
     drops: tuple[float, ...] = ()  # shares of the run at which the rate is divided by 10
     decay: float = 1.0  # what a smooth decay leaves of the rate at the end
+    optimiser: str = "sgd"  # as in `train`
 
     def schedule(self, epochs: int) -> Callable[[float], float]:
         "The factor on the rate, which changes only between epochs."

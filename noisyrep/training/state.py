@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/6_training/01_state.ipynb #6a774904
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -66,6 +67,14 @@ def load_weights(model: torch.nn.Module, weights: Mapping[str, Any]) -> None:
     own = model.state_dict()
     own.update({name: weights[name] for name in own})
     model.load_state_dict(own)
+
+
+def weights_digest(weights: torch.nn.Module | Tensor) -> str:
+    "Tells one set of weights from another, wherever they are."
+    total = hashlib.sha256()
+    for each in [weights] if isinstance(weights, Tensor) else weights.state_dict().values():
+        total.update(each.float().numpy(force=True).tobytes())
+    return total.hexdigest()
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], **notes: str) -> None:
