@@ -24,6 +24,7 @@ from .state import copy_state, load_weights
 with quiet_imports():
     from fastai.callback.core import Callback as Callback
     from fastai.callback.core import CancelFitException, TrainEvalCallback
+    from fastai.callback.core import CancelStepException as CancelStepException
     from fastai.data.core import DataLoaders
     from fastai.learner import Learner, Metric, Recorder, mk_metric
     from fastai.optimizer import OptimWrapper

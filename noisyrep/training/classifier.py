@@ -17,21 +17,21 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from .paths import LearningPath, balanced_rows
-from .regulariser import StructureRegulariser
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from ..base.device import pick_device
-from ..base.errors import InputError, first_line
+from ..base.errors import InputError
 from ..base.ranks import own_device
 from ..data.labelled import Labelled, first_tensor
 from ..theory.tools import Mask, as_count
-from .callbacks import own_randomness
+from .callbacks import Callback, own_randomness
 from .hardware import best_precision, channels_last
 from .loop import Trained, train
 from .method import Ensemble, Method, Recipe, members
 from .names import find_method
+from .paths import LearningPath, balanced_rows
+from .regulariser import StructureRegulariser
 
 # %% ../../nbs/6_training/21_classifier.ipynb #bd21734a
 def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -53,16 +53,25 @@ def _trusted(verified: ArrayLike | None, count: int) -> Mask:
     return mask
 
 
-def _method(name: str, n_classes: int, mask: Mask, options: Mapping[str, Any]) -> Method:
-    kind = find_method(name)
-    if kind.needs_trusted and not mask.any():
-        raise InputError(f"{name} needs trusted labels, and has none. Pass some, or use another method.")
-    try:
-        return kind(n_classes, mask, **options)
-    except TypeError as error:
+def _given(given: ArrayLike, count: int, n_classes: int) -> Tensor:
+    labels = np.asarray(given)
+    if (
+        labels.shape != (count,)
+        or labels.dtype.kind not in "iu"
+        or not -1 <= labels.min() <= labels.max() < n_classes
+    ):
         raise InputError(
-            f"{name} does not take these options ({first_line(error)}). Check their names."
-        ) from error
+            f"given must be a class from 0 to {n_classes - 1}, or -1, for each of the {count:,} examples."
+        )
+    return torch.from_numpy(labels.astype(np.int64))
+
+
+class _Clip(Callback):
+    def __init__(self, norm: float) -> None:
+        self.largest = norm
+
+    def before_step(self) -> None:
+        nn.utils.clip_grad_norm_(self.learn.opt.opt.param_groups[0]["params"], self.largest)
 
 
 def _fit(
@@ -80,11 +89,11 @@ def _fit(
         loss=method.objective,
         optimiser=recipe.optimiser,
         lr=recipe.lr,
-        schedule=recipe.schedule(as_count(epochs, "epochs")),
+        schedule=method.schedule(recipe, as_count(epochs, "epochs")),
         weight_decay=recipe.weight_decay,
         batch_size=recipe.batch_size,
         metrics=[] if valid is None else [accuracy],
-        callbacks=callbacks,
+        callbacks=callbacks + ([] if recipe.clip is None else [_Clip(recipe.clip)]),
         precision=rest.pop("precision", None) or best_precision(device),
         device=device,
         **rest,
@@ -97,9 +106,11 @@ def train_classifier(
     valid: Any = None,  # its `accuracy` is logged
     *,
     epochs: int,
-    method: str = "ce",
+    method: str | type[Method] = "ce",  # a name from `noisyrep list methods`, or a class of your own
     options: Mapping[str, Any] | None = None,  # the method's own
-    verified: ArrayLike | None = None,  # (n,) true where the label in `data` is trusted; dwc needs it
+    verified: ArrayLike | None = None,  # (n,) true where the label in `data` is trusted
+    given: ArrayLike
+    | None = None,  # (n,) the labels before they were verified, or -1; some methods learn from them
     n_classes: int | None = None,  # by default the largest label plus one
     out: str | Path | None = None,
     path: str = "scratch",  # or finetune, frozen or cached
@@ -135,18 +146,25 @@ def train_classifier(
     trusted, rows = _trusted(verified, len(labels)), np.arange(len(labels))
     if down_sample:
         examples = examples.take(rows := balanced_rows(labels, trusted, count, seed))
-    chosen = _method(method, count, trusted[rows], options or {})
+    chosen, name = (
+        find_method(method)(count, trusted[rows], **(options or {})),
+        getattr(method, "__name__", method),
+    )
+    if chosen.needs_trusted and not trusted.any():
+        raise InputError(f"{name} needs trusted labels, and has none. Pass some, or use another method.")
+    if given is not None:
+        chosen.given = _given(given, len(labels), count)[rows]
     changes: dict[str, Any] = {"optimiser": optimiser, "lr": lr, "batch_size": batch_size}
     changes |= {"weight_decay": weight_decay} | (
-        {} if drops is None else {"drops": tuple(drops), "decay": 1.0}
+        {} if drops is None else {"drops": tuple(drops), "decay": 1.0, "shape": None}
     )
-    usual = chosen.recipe if path == "scratch" else _PRETRAINED
+    usual = chosen.recipe_for(count) if path == "scratch" else _PRETRAINED
     recipe = replace(usual, **{name: value for name, value in changes.items() if value is not None})
     with own_randomness(torch.device("cpu"), as_count(seed, "seed", 0)):
         networks = [network(count) for _ in range(chosen.n_networks)]
     if len({id(network) for network in networks}) < len(networks):
         raise InputError(
-            f"{method} needs two networks, and got the same one twice. Build a new one at each call."
+            f"{name} needs two networks, and got the same one twice. Build a new one at each call."
         )
     course, data = LearningPath(path, encoder, networks), (examples.source, examples.targets)
     callbacks = [course, *callbacks]
@@ -154,6 +172,11 @@ def train_classifier(
         if course.frozen:
             raise InputError(
                 "The regulariser shapes the body, which this path freezes. Use scratch or finetune."
+            )
+        if chosen.n_networks > 1 or not chosen.plain_batches:
+            raise InputError(
+                f"The regulariser works on one network and its plain batches, so not with {name}. "
+                "Use a loss, such as gce."
             )
         own = regulariser if isinstance(regulariser, StructureRegulariser) else StructureRegulariser()
         callbacks.append(own._adapted(torch.tensor(rows), len(labels), encoder))
@@ -166,14 +189,17 @@ def train_classifier(
         trained = _fit(
             model, chosen, recipe, data, valid, epochs, drop_last=bool(regulariser), seed=seed, **rest
         )
-    return replace(trained, model=_as_one(networks).to(first_tensor(model).device).eval())
+    flagged = None
+    if (doubted := chosen.flagged()) is not None:
+        flagged = np.isin(np.arange(len(labels)), rows[doubted.numpy(force=True)]) & ~trusted
+    return replace(trained, model=_as_one(networks).to(first_tensor(model).device).eval(), flagged=flagged)
 
 # %% ../../nbs/6_training/21_classifier.ipynb #bb9173f5
 class _EachAlone(Method):
     order = -8  # sees the plain model
 
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__(0, np.zeros(0, bool))
+    def __init__(self, model: nn.Module, count: int) -> None:
+        super().__init__(0, np.ones(count, bool))
         weights = (each.float().numpy(force=True).tobytes() for each in model.parameters())
         self.start = hashlib.sha256(b"".join(weights)).hexdigest()
 
@@ -204,6 +230,6 @@ def tune_on_trusted(
     seed: int = 0,
 ) -> Trained:
     "Go on training a classifier, by cross-entropy on trusted labels."
-    method, keep = _EachAlone(model), "last" if valid is None else "accuracy"
+    method, keep = _EachAlone(model, len(Labelled(clean))), "last" if valid is None else "accuracy"
     recipe = Recipe(lr, batch_size, weight_decay)
     return _fit(model, method, recipe, clean, valid, epochs, out=out, keep=keep, device=device, seed=seed)

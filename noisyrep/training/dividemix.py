@@ -6,10 +6,9 @@
 __all__ = []
 
 # %% ../../nbs/6_training/12_dividemix.ipynb #cdb214b4
-import hashlib
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,7 @@ from noisyrep.training.dividemix_steps import (
 from .hardware import autocast, go_apart, own_part
 from .loop import batches_of
 from .method import Method, Recipe
+from .stateful import require_floats
 
 # %% ../../nbs/6_training/12_dividemix.ipynb #d9601b58
 @dataclass(frozen=True)
@@ -132,22 +132,23 @@ class _Epoch:
 class DivideMix(Method):
     "Semi-supervised training, with the labels of high loss set aside."
 
-    n_networks, recipe = 2, Recipe(lr=0.02, batch_size=64, drops=(0.5,))
+    n_networks, plain_batches, recipe = 2, False, Recipe(lr=0.02, batch_size=64, drops=(0.5,))
+    Options = DivideMixOptions  # type: ignore[assignment]
 
     def __init__(self, n_classes: int, trusted: NDArray[np.bool_], **options: Any) -> None:
-        super().__init__(n_classes, trusted)
-        self.options = DivideMixOptions(**options)
+        super().__init__(n_classes, trusted, **options)
+        self.doubted = torch.zeros(len(trusted), dtype=torch.bool)
         self.losses: list[list[Tensor]] = [[], []]
         self.n_labelled, self.step_in_pass = 0, 0.0
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | asdict(self.options)
-
     def state_dict(self) -> dict[str, Any]:
-        return {"losses": self.losses}
+        return {"losses": self.losses, "doubted": self.doubted}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.losses = state["losses"]
+        self.losses, self.doubted = state["losses"], state.get("doubted", self.doubted)
+
+    def flagged(self) -> Tensor:
+        return self.doubted
 
     def _warm_epochs(self) -> int:
         return max(1, round(self.options.warm_up * self.learn.n_epoch))
@@ -181,12 +182,8 @@ class DivideMix(Method):
         kept = weights[rows] > self.options.threshold
         return rows[kept], rows[~kept], weights
 
-    def before_fit(self) -> None:
-        [x] = self.learn.dls.train.data.inputs([torch.tensor([0])], next(self.learn.model.parameters()))
-        if not (isinstance(x, Tensor) and x.is_floating_point()):
-            raise InputError(
-                "DivideMix blends its inputs, so they must be images or vectors of floats. Use ce."
-            )
+    def set_up(self) -> None:
+        require_floats(self)
 
     def before_train(self) -> None:
         loader, passes = self.learn.dls.train, []
@@ -202,6 +199,10 @@ class DivideMix(Method):
                 batches = batches_of(labelled[torch.randperm(len(labelled))], loader.size)
                 partners = _cycled(unlabelled, [len(batch) for batch in batches])
                 passes.append(_Pass(member, batches, partners, weights.to(loader.targets.device)))
+            (_, first, _), (_, second, _) = divisions
+            self.doubted = torch.zeros_like(self.doubted).index_fill(
+                0, first[torch.isin(first, second)], True
+            )
             shares = [len(labelled) / (len(labelled) + len(others)) for labelled, others, _ in divisions]
             self.learn.row["labelled_share"] = float(np.mean(shares))
         self.learn.dl = _Epoch(self, passes)
@@ -220,11 +221,6 @@ class DwC(DivideMix):
     "DivideMix in which trusted examples always keep their labels."
 
     needs_trusted = True
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {
-            "the trusted rows": hashlib.sha256(self.trusted.numpy().tobytes()).hexdigest()
-        }
 
     def divide(self, member: int) -> tuple[Tensor, Tensor, Tensor]:
         labelled, unlabelled, weights = super().divide(member)

@@ -182,11 +182,14 @@ class Trained:
     - `model`: the one passed in, in evaluation mode, on the run's device
     - `log`: a row for each epoch, as in `metrics.csv`
     - `epoch`: the epoch whose weights were kept, counting from 1
+    - `flagged`: from `train_classifier`, (n,) true where the method ended up doubting the label; `None` for
+      a method that does not judge labels
     """
 
     model: nn.Module
     log: pd.DataFrame
     epoch: int
+    flagged: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"Trained({type(self.model).__name__}, epoch {self.epoch} of {len(self.log)})"
