@@ -7,13 +7,14 @@ __all__ = ['APLLoss']
 
 # %% ../../nbs/6_training/13e_apl.ipynb #c2649a48
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from torch import Tensor
 
 from ..base.errors import InputError
 from .ce import ClassLoss, LossMethod, at
+from .mae import MAE
 from .method import as_weight
 from .sce import LOG_ZERO, SCE
 
@@ -58,7 +59,7 @@ class APL(LossMethod):
 
     module, recipe = APLLoss, SCE.recipe
     for_many_classes: ClassVar[Mapping[str, Any]] = {"alpha": 10.0, "beta": 0.1}
-    recipe_for_many_classes = replace(SCE.recipe, lr=0.1, weight_decay=1e-5)
+    recipe_for_many_classes = MAE.recipe
 
     @dataclass(frozen=True)
     class Options:

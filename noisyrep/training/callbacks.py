@@ -200,6 +200,22 @@ class _Rate(Callback):
                 group["lr"] = rate
 
 
+class _Learner(Learner):
+    "Calls only the callbacks that have the event. fastai's own search is slow beside a small network's step."
+
+    def __call__(self, event_name: str | list[str]) -> None:
+        if not isinstance(event_name, str) or event_name == "after_fit":
+            return super().__call__(event_name)
+        for each in sorted(self.cbs.items, key=lambda each: each.order):
+            kind = type(each)
+            if (
+                hasattr(kind, event_name)
+                or event_name in vars(each)
+                or kind.__call__ is not Callback.__call__
+            ):
+                each(event_name)
+
+
 def make_learner(
     model: nn.Module,
     loaders: tuple[Any, Any],  # of training and validation batches
@@ -215,7 +231,7 @@ def make_learner(
     recorder = Recorder(add_time=False)
     recorder.smooth_loss = _MeanLoss()
     always = [TrainEvalCallback(), recorder, _Rate(rate)]
-    learn = Learner(data, model, loss, metrics=metrics, cbs=[*always, *callbacks], default_cbs=False)
+    learn = _Learner(data, model, loss, metrics=metrics, cbs=[*always, *callbacks], default_cbs=False)
     learn.opt, learn.logger = OptimWrapper(opt=optimiser), lambda _: None
     return learn
 

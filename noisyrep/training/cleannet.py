@@ -96,7 +96,7 @@ class CleanNet(TwoStages):
     @dataclass(frozen=True)
     class Options:
         first_stage: Share = 0.15
-        matcher_steps: float = 0.2  # for each step of the run
+        matcher_steps: int = 400  # the fewest
 
     def set_up(self) -> None:
         super().set_up()
@@ -105,8 +105,9 @@ class CleanNet(TwoStages):
     def _cosines(self) -> Tensor:
         features = torch.from_numpy(represent(self.plain, self.examples, batch_size=256)).float()
         features = (features.sign() * features.abs().log1p()).to(self.labels.device)
-        steps = round(self.options.matcher_steps * self.learn.n_epoch * len(self.learn.dls.train))
-        return likeness(features, self.labels, self.given, self.trusted, self.n_classes, max(1, steps))
+        of_run = self.learn.n_epoch * len(self.learn.dls.train)
+        steps = max(of_run // 5, min(of_run, self.options.matcher_steps))
+        return likeness(features, self.labels, self.given, self.trusted, self.n_classes, steps)
 
     def conclude(self) -> None:
         self.memory["cosines"].copy_(on_the_side(self, self._cosines).masked_fill(self.trusted, 1))
@@ -116,4 +117,4 @@ class CleanNet(TwoStages):
         return (weights * nn.functional.cross_entropy(logits, labels, reduction="none")).mean()
 
     def flagged(self) -> Tensor:
-        return self.memory["cosines"] < _MARGIN
+        return self.memory["cosines"] < 0.5

@@ -13,6 +13,7 @@ from torch import Tensor
 from ..base.errors import InputError
 from ..theory.tools import as_rate
 from .ce import ClassLoss, LossMethod, at
+from .mae import MAE
 
 # %% ../../nbs/6_training/13c_gce.ipynb #31bf5adf
 class GCELoss(ClassLoss):
@@ -36,7 +37,7 @@ class GCELoss(ClassLoss):
 class GCE(LossMethod):
     "Training by generalised cross-entropy."
 
-    module = GCELoss
+    module, recipe_for_many_classes = GCELoss, MAE.recipe
 
     @dataclass(frozen=True)
     class Options:

@@ -66,7 +66,7 @@ class IEG(Averaging):
     "Training with meta-learned weights and labels, mixup and consistency."
 
     needs_trusted, plain_batches = True, False
-    recipe = Recipe(lr=0.1, batch_size=100, shape=cosine_restarts, clip=5)
+    recipe = Recipe(lr=0.02, batch_size=100, shape=cosine_restarts, clip=5)
 
     @dataclass(frozen=True)
     class Options:

@@ -30,7 +30,7 @@ def l2r_weights(
 class L2R(Method):
     "Training with weights that a trusted batch chooses at each step."
 
-    needs_trusted, recipe = True, Recipe(lr=0.1, batch_size=100, drops=(0.5, 0.75))
+    needs_trusted, recipe = True, Recipe(lr=0.02, batch_size=100, drops=(0.5, 0.75), clip=5)
 
     def set_up(self) -> None:
         require_floats(self)
