@@ -2130,6 +2130,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'noisyrep/training/stateful.py'),
                                             'noisyrep.training.stateful.inputs_of': ( '6_training/stateful.html#inputs_of',
                                                                                       'noisyrep/training/stateful.py'),
+                                            'noisyrep.training.stateful.judges': ( '6_training/stateful.html#judges',
+                                                                                   'noisyrep/training/stateful.py'),
                                             'noisyrep.training.stateful.logits_of': ( '6_training/stateful.html#logits_of',
                                                                                       'noisyrep/training/stateful.py'),
                                             'noisyrep.training.stateful.on_the_side': ( '6_training/stateful.html#on_the_side',

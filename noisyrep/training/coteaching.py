@@ -45,6 +45,7 @@ class Coteaching(StatefulMethod):
     "Two networks, each trained on the other's small losses."
 
     n_networks, plain_batches, per_row = 2, False, ("kept",)
+    shortest_ramp = 50  # steps
     recipe = Recipe(1e-3, 128, weight_decay=0, optimiser="adam", shape=lambda done: 1 - rise(done - 0.4, 0.6))
 
     @dataclass(frozen=True)
@@ -64,7 +65,8 @@ class Coteaching(StatefulMethod):
         if self.options.noise_rate is None and 0 < epoch <= first_epochs(self.options.estimate_until, epochs):
             p = (logits_of(self, torch.arange(len(self.labels))) / 2).softmax(1)
             rate.copy_(confident_noise_rate(p, self.labels))
-        self.learn.row["kept_share"] = self.share = 1 - float(rate) * rise(epoch, self.options.ramp * epochs)
+        ramp = max(self.options.ramp * epochs, min(self.shortest_ramp / len(self.learn.dl), epochs / 2))
+        self.learn.row["kept_share"] = self.share = 1 - float(rate) * rise(epoch, ramp)
 
     def before_batch(self) -> None:
         if self.learn.training:

@@ -24,6 +24,8 @@ def joint_losses(logits: Tensor, labels: Tensor, agreement: float) -> Tensor:
 class JoCoR(Coteaching):
     "Two networks, trained together on their small joint losses."
 
+    shortest_ramp = 200
+
     @dataclass(frozen=True)
     class Options(Coteaching.Options):
         agreement: Share = 0.9  # λ

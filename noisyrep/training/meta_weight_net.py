@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..base.ranks import total, world_size
 from .look_ahead import meta_gradients
 from .method import Recipe
-from .stateful import StatefulMethod, require_floats, trusted_batch
+from .stateful import StatefulMethod, judges, require_floats, trusted_batch
 
 # %% ../../nbs/6_training/16d_meta_weight_net.ipynb #d4be61de
 def weighting_network() -> nn.Module:
@@ -23,11 +23,13 @@ def weighting_network() -> nn.Module:
     return nn.Sequential(nn.Unflatten(0, (-1, 1)), *layers, nn.Flatten(0))
 
 
-def weighted_loss(weigher: nn.Module, logits: Tensor, labels: Tensor, normalise: bool, held: bool) -> Tensor:
+def weighted_loss(
+    weigher: nn.Module, logits: Tensor, labels: Tensor, normalise: bool, held: bool, used: Tensor | int = 1
+) -> Tensor:
     "The mean of the weighted cross-entropies; if `held`, without a gradient on the weights."
     losses = nn.functional.cross_entropy(logits, labels, reduction="none")
     with torch.set_grad_enabled(not held):
-        weights = weigher(losses.detach())
+        weights = weigher(losses.detach()) * used
     return (weights * losses).sum() / (weights.sum().clamp(min=1e-8) if normalise else len(losses))
 
 # %% ../../nbs/6_training/16d_meta_weight_net.ipynb #dac22489
@@ -44,6 +46,7 @@ class MetaWeightNet(StatefulMethod):
 
     def set_up(self) -> None:
         require_floats(self)
+        self.held_out = judges(self)
         self.weigher, options = weighting_network().to(self.labels.device), self.options
         self.adam = torch.optim.Adam(
             self.weigher.parameters(), options.meta_lr, weight_decay=options.meta_decay
@@ -52,16 +55,17 @@ class MetaWeightNet(StatefulMethod):
 
     def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         knobs, normalise = list(self.weigher.parameters()), self.options.normalise
+        used = ~self.held_out[self.learn.dl.rows].to(labels.device)
         gradients = meta_gradients(
             self.plain,
             self.learn.xb[0],
-            lambda own: weighted_loss(self.weigher, own, labels, normalise, held=False),
+            lambda own: weighted_loss(self.weigher, own, labels, normalise, False, used),
             knobs,
-            trusted_batch(self, len(labels)),
+            trusted_batch(self, len(labels), self.held_out),
             self.learn.opt.opt.param_groups[0]["lr"],
             self.learn.precision,
         )
         for knob, gradient in zip(knobs, gradients, strict=True):
             knob.grad = total(gradient) / world_size()
         self.adam.step()
-        return weighted_loss(self.weigher, logits, labels, normalise, held=True)
+        return weighted_loss(self.weigher, logits, labels, normalise, True, used)

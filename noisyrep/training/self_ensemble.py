@@ -16,7 +16,7 @@ from .averaging import Averaging, follow, patched
 from .hardware import autocast
 from .method import Recipe, Share, first_epochs, rise
 from .schedules import cosine_schedule
-from .stateful import inputs_of, logits_of
+from .stateful import inputs_of, judges, logits_of
 
 # %% ../../nbs/6_training/17c_self.ipynb #a0587172
 def mean_teacher_loss(
@@ -47,8 +47,7 @@ class SELF(Averaging):
 
     def set_up(self) -> None:
         super().set_up()
-        device, count, rows = self.labels.device, len(self.labels), self.trusted.nonzero()[:, 0]
-        self.held_out = rows[torch.randperm(len(rows))[: max(1, count // 5)]]
+        device, count, self.held_out = self.labels.device, len(self.labels), judges(self)
         self.memory["accepted"] = torch.ones(count, dtype=torch.bool, device=device)
         self.memory["accepted"][self.held_out] = False
         self.memory["running"] = torch.zeros(count, self.n_classes, device=device)

@@ -91,9 +91,16 @@ def require_floats(method: Method) -> None:
         )
 
 
-def trusted_batch(method: Method, size: int) -> tuple[Tensor, Tensor]:
+def judges(method: Method) -> Tensor:
+    "A mask of the trusted rows to hold out of training: all, or as many as make a fifth of the data."
+    rows = method.trusted.nonzero()[:, 0]
+    rows = rows[torch.randperm(len(rows))[: max(1, len(method.trusted) // 5)]]
+    return torch.zeros_like(method.trusted).index_fill(0, rows, True)
+
+
+def trusted_batch(method: Method, size: int, among: Tensor | None = None) -> tuple[Tensor, Tensor]:
     "Augmented inputs and labels of trusted rows. None comes twice before all have come."
-    pool = method.trusted.nonzero()[:, 0]
+    pool = (method.trusted if among is None else among).nonzero()[:, 0]
     rows = pool[torch.randperm(len(pool))[torch.arange(size) % len(pool)]]
     return inputs_of(method, rows, augment=True), method.labels[rows]
 
