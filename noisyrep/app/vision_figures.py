@@ -27,7 +27,8 @@ def _described(table: pd.DataFrame) -> pd.DataFrame:
     return table.fillna({"std": 0}).join(parts.astype({"rate": float}))
 
 
-def _panels(figure: Figure, count: int, columns: int = 3) -> Any:
+def panels(figure: Figure, count: int, columns: int = 3) -> Any:
+    "So many axes, on a figure that is sized for them."
     rows, columns = -(-count // columns), min(count, columns)
     figure.set_size_inches(max(7, 4 * columns), 0.7 + 3.2 * rows)
     axes = figure.subplots(rows, columns, squeeze=False).flatten()
@@ -36,13 +37,14 @@ def _panels(figure: Figure, count: int, columns: int = 3) -> Any:
     return axes[:count]
 
 
-def _legend(figure: Figure, columns: int = 4) -> None:
+def legend_above(figure: Figure, columns: int = 4, **style: Any) -> None:
+    "One legend for all panels."
     found = {
         label: handle
         for ax in figure.axes
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
     }
-    figure.legend(found.values(), found, loc="outside upper center", ncols=columns, frameon=False)
+    figure.legend(found.values(), found, loc="outside upper center", ncols=columns, frameon=False, **style)
 
 # %% ../../nbs/8_app/15i_vision_figures.ipynb #41fe6224
 _WHOSE = {
@@ -58,7 +60,7 @@ def draw_alignment(figure: Figure, results: Results) -> None:
     few = table.groupby(["data", "noise"])["rate"].nunique().max() < 4
     groups = table[table["rate"] > 0].groupby(["data", "noise", "method", *["rate"] * int(few)], sort=False)
     for ax, ((data, noise, method, *_), rows) in zip(
-        _panels(figure, max(1, len(groups))), groups, strict=False
+        panels(figure, max(1, len(groups))), groups, strict=False
     ):
         title, rates = f"{data}, {noise} noise, {method}", rows["rate"].unique()
         if len(rates) == 1:
@@ -93,15 +95,15 @@ def draw_alignment(figure: Figure, results: Results) -> None:
                     label=label,
                 )
         ax.set(title=title, xlabel="noise rate", ylabel="test accuracy (%)")
-    _legend(figure, 3)
+    legend_above(figure, 3)
 
 
 def draw_curves(figure: Figure, results: Results) -> None:
     "A panel for each noise: test accuracy in the course of training, with a line for each method and seed."
-    panels: dict[str, list[Any]] = {}
+    groups: dict[str, list[Any]] = {}
     for run in results.runs:
-        panels.setdefault(" ".join(run.setting.name.split("/")[:2]), []).append(run)
-    for ax, (title, runs) in zip(_panels(figure, len(panels)), panels.items(), strict=True):
+        groups.setdefault(" ".join(run.setting.name.split("/")[:2]), []).append(run)
+    for ax, (title, runs) in zip(panels(figure, len(groups)), groups.items(), strict=True):
         for run in runs:
             log, method = pd.read_csv(run.folder / "metrics.csv"), run.setting.options["method"]
             points, colour = (
@@ -112,14 +114,14 @@ def draw_curves(figure: Figure, results: Results) -> None:
                 points["epoch"] / len(log), points["network_accuracy"], ".-", color=colour, lw=1, label=method
             )
         ax.set(title=title, xlabel="share of the run", ylabel="test accuracy (%)")
-    _legend(figure)
+    legend_above(figure)
 
 
 def draw_information(figure: Figure, results: Results) -> None:
     "A panel for each data set, with a point for each noisy training set."
     table = _described(results.table)
     groups = table.groupby("data", sort=False)
-    for ax, (data, rows) in zip(_panels(figure, len(groups)), groups, strict=True):
+    for ax, (data, rows) in zip(panels(figure, len(groups)), groups, strict=True):
         points = rows.pivot(
             index=["network", "noise", "rate"], columns="metric", values="value"
         ).reset_index()
@@ -133,7 +135,7 @@ def draw_information(figure: Figure, results: Results) -> None:
                 )
         ax.set(title=data, xlabel="information in the labels (bits)", ylabel="probe's test accuracy (%)")
         ax.margins(y=0.12)
-    _legend(figure, 3)
+    legend_above(figure, 3)
 
 
 def draw_against_paper(figure: Figure, results: Results) -> None:
@@ -146,4 +148,4 @@ def draw_against_paper(figure: Figure, results: Results) -> None:
         ax.plot(table["paper_value"], names, "x", color="black", label="the paper's")
     ax.set(xlabel="test accuracy (%)", ylim=(len(table) - 0.5, -0.5))
     ax.grid(alpha=0.2)
-    _legend(figure)
+    legend_above(figure)

@@ -6,7 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/8_app/15g_vision_runs.ipynb #7231d5a5
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from .experiment import RunContext
 from ..base.ranks import own_device
 from ..data.batches import images_from_part
 from ..data.benchmarks import load_benchmark
-from ..data.labelled import Labelled
+from ..data.labelled import ImageView, Labelled
 from ..data.parts import PARTS, Benchmark, Part, Preprocessing, make_part
 from ..models.networks import make_network
 from ..models.small_networks import Network, without_relus
@@ -33,7 +33,8 @@ from ..training.callbacks import Callback, own_randomness
 from ..training.classifier import train_classifier, tune_on_trusted
 
 # %% ../../nbs/8_app/15g_vision_runs.ipynb #6ef884bf
-def _stand_in(n_classes: int, sizes: Mapping[str, int]) -> Benchmark:
+def stand_in(n_classes: int, sizes: Mapping[str, int]) -> Benchmark:
+    "Made-up images in every part, for runs that must need no data."
     rng = np.random.default_rng(0)
     patterns = rng.integers(64, 192, (n_classes, 2, 2, 3)).repeat(14, axis=1).repeat(14, axis=2)
 
@@ -51,7 +52,7 @@ def _stand_in(n_classes: int, sizes: Mapping[str, int]) -> Benchmark:
 def _benchmark(run: RunContext) -> Benchmark:
     options = run.setting.options
     if options.get("stand_in"):
-        return _stand_in(100 if options["dataset"].startswith("cifar100") else 10, options)
+        return stand_in(100 if options["dataset"].startswith("cifar100") else 10, options)
     whole, rng = load_benchmark(options["dataset"], run.setting.data), stream(run.seed, "images")
     samples: dict[str, Any] = {}
     for name in PARTS:
@@ -189,29 +190,13 @@ def measure_images(run: RunContext) -> dict[str, float]:
     return scores
 
 # %% ../../nbs/8_app/15g_vision_runs.ipynb #ce04d801
-@dataclass(frozen=True)
-class _Fixed:
-    "Images that are always augmented, or never."
-
-    images: Any
-    preprocessing: Preprocessing
-    augment: bool
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def batches(self, rows: Any, augment: bool, views: int) -> Iterator[torch.Tensor]:
-        return self.images.batches(rows, self.augment, views)
-
-
 def measure_real_noise(run: RunContext) -> dict[str, float]:
     "Tables 9 and 10."
     options, benchmark, device = run.setting.options, _benchmark(run), own_device(run.device)
     clothing, how = options["dataset"] == "clothing1m", benchmark.preprocessing
 
     def read(part: Part, augment: bool | None = None) -> tuple[Any, NDArray[Any]]:
-        images = images_from_part(part, how, device)
-        return images if augment is None else _Fixed(images, how, augment), part.labels
+        return ImageView(images_from_part(part, how, device), augment=augment), part.labels
 
     names = {"": "test"} if clothing else {"webvision_": "test", "imagenet_": "extra_test"}
     tests = {prefix: Labelled(read(benchmark.part(name))) for prefix, name in names.items()}

@@ -33,9 +33,7 @@ PATHS = ("scratch", "finetune", "frozen", "cached")
 def _start_from(network: Network, encoder: nn.Module) -> None:
     weights, own = getattr(encoder, "body", encoder).state_dict(), network.body.state_dict()
     if {key: each.shape for key, each in weights.items()} != {key: each.shape for key, each in own.items()}:
-        raise InputError(
-            "The encoder's weights do not fit the network. Build it with the same name and width."
-        )
+        raise InputError("The encoder does not fit the network. Build both with one name and width.")
     network.body.load_state_dict(weights)
 
 
@@ -104,6 +102,6 @@ def balanced_rows(labels: Ints, trusted: Mask, n_classes: int, seed: int) -> Int
     kept[~trusted] = balance_labels(labels[~trusted], seed=seed)
     if kept.mean() < 0.1:
         warn(
-            f"Down-sampling keeps {kept.sum():,} of {len(kept):,} examples, as label {counts.argmin()} is rare."
+            f"Down-sampling keeps {kept.sum():,} of {len(kept):,} examples: label {counts.argmin()} is rare."
         )
     return np.flatnonzero(kept)
