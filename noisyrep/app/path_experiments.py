@@ -177,9 +177,8 @@ _LOSSES = {"ce": None, "infonce": {"weight": 0}} | {
 def _regulariser(shared: Mapping[str, Any]) -> Iterator[Setting]:
     scratch, finetune = _STARTS[:2]
     rows = [("cifar10", "symmetric", 0.6, *scratch), ("cifar10", "symmetric", 0.4, *finetune)]
-    if shared["preset"] != "smoke":
-        rows += [("cifar10", "symmetric", 0.4, *scratch), ("cifar10", "symmetric", 0.2, *finetune)]
     if shared["full_grid"]:
+        rows += [("cifar10", "symmetric", 0.4, *scratch), ("cifar10", "symmetric", 0.2, *finetune)]
         rows += [("cifar100n", "human", 0, *start) for start in (scratch, finetune)]
     for row in rows:
         for loss in _LOSSES if row is rows[0] else ("ce", "type-1"):

@@ -17,8 +17,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from .paths import LearningPath, balanced_rows
-from .regulariser import StructureRegulariser
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
@@ -32,6 +30,8 @@ from .hardware import best_precision, channels_last
 from .loop import Trained, train
 from .method import Ensemble, Method, Recipe, members
 from .names import find_method
+from .paths import LearningPath, balanced_rows
+from .regulariser import StructureRegulariser
 
 # %% ../../nbs/6_training/21_classifier.ipynb #bd21734a
 def accuracy(logits: Tensor, labels: Tensor) -> Tensor:

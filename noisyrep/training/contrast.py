@@ -11,14 +11,14 @@ from copy import deepcopy
 from typing import Any
 
 import torch
-from ..ssl.augmentation import Draws, apply_draws
-from ..ssl.contrastive import info_nce, moco_loss
-from ..ssl.joining import joined, norm_in_groups, norm_over_ranks, own_rows, whole_size
 from torch import Tensor, nn
 
 from ..base.errors import InputError
 from ..base.ranks import world_size
 from ..data.labelled import Labelled
+from ..ssl.augmentation import Draws, apply_draws
+from ..ssl.contrastive import info_nce, moco_loss
+from ..ssl.joining import joined, norm_in_groups, norm_over_ranks, own_rows, whole_size
 from ..theory.tools import as_count, as_rate
 from .callbacks import Callback
 from .hardware import autocast

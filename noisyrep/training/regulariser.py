@@ -14,11 +14,6 @@ from copy import copy, deepcopy
 from typing import Any, Literal
 
 import torch
-from ..ssl.contrastive import info_nce
-from ..ssl.encoder import ContrastiveEncoder, projection_head
-from ..ssl.joining import joined, norm_over_ranks
-from ..ssl.structure import check_kind, structure_loss
-from .contrast import Viewing
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
@@ -26,7 +21,12 @@ from ..base.errors import InputError
 from ..base.ranks import total, world_size
 from ..data.labelled import Labelled, arguments, first_tensor
 from ..models.representation import evaluating, last_linear
+from ..ssl.contrastive import info_nce
+from ..ssl.encoder import ContrastiveEncoder, projection_head
+from ..ssl.joining import joined, norm_over_ranks
+from ..ssl.structure import check_kind, structure_loss
 from ..theory.tools import as_rate, as_rows
+from .contrast import Viewing
 from .hardware import autocast
 from .state import load_weights, weights_digest
 
