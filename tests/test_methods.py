@@ -10,6 +10,7 @@ from itertools import combinations
 from pathlib import Path
 
 import methods_script
+import miniatures
 import numpy as np
 import pandas as pd
 import pytest
@@ -215,7 +216,9 @@ def vanilla():
     return on_clusters("ce")[0]
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("ce", "bootstrap")])
+@pytest.mark.parametrize(
+    "name", [name for name in NAMES if name not in ("ce", "bootstrap", "meta-weight-net")]
+)
 def test_it_beats_cross_entropy_and_flags_wrong_labels(name):
     accuracy, run, method = on_clusters(name)
     assert vanilla() < 0.75 and accuracy > vanilla() + 0.05
@@ -226,8 +229,12 @@ def test_it_beats_cross_entropy_and_flags_wrong_labels(name):
         assert 1 - run.log["kept_share"].iloc[-1] == pytest.approx(WRONG.mean(), abs=0.1)
     if name in ("forward", "glc"):
         assert method.memory["transition"].diag().mean() == pytest.approx(1 - WRONG.mean(), abs=0.2)
-    if name == "meta-weight-net":
-        assert (method.weigher(torch.arange(4.0)).diff() < 0).all()
+
+
+def test_meta_weight_net_learns_to_distrust_large_losses():
+    accuracy, _, method = on_clusters("meta-weight-net", options={"meta_lr": 0.01, "normalise": True})
+    weights = method.weigher(torch.arange(4.0))  # in these 160 steps, it needs a faster rate than its own
+    assert (weights.diff() < 0).all() and weights[0] > 10 * weights[3] and accuracy > vanilla() + 0.05
 
 
 def test_bootstrap_memorises_unless_the_prediction_outweighs_the_label():
@@ -351,7 +358,7 @@ def test_the_second_stage_starts_from_the_first_weights(name):
     assert torch.equal(starts[0], starts[1]) and not torch.equal(starts[0], starts[2])
 
 
-@pytest.mark.parametrize("name", ["glc", "self"])
+@pytest.mark.parametrize("name", ["glc", "self", "meta-weight-net"])
 def test_labels_that_judge_the_network_do_not_train_it(name):
     def look(method):
         [gradient] = torch.autograd.grad(method.learn.loss_grad, method.learn.pred, retain_graph=True)
@@ -388,6 +395,24 @@ def test_mentornet_without_verdicts_uses_its_predefined_mentor(caplog):
 def test_one_trusted_row_or_all_with_a_class_that_has_no_example(name, trusted):
     run = on_clusters(name, trusted=trusted, n_classes=5, epochs=2, batch_size=200)[1]
     assert np.isfinite(run.log["train_loss"]).all()
+
+
+def test_the_papers_rows_read_the_official_layouts(tmp_path):
+    miniatures.clothing1m(tmp_path)
+    miniatures.webvision(tmp_path)
+    only = "cleannet/clothing1m,mentornet/webvision"
+    table = sweep(METHODS_EXPERIMENT, tmp_path / "out", "paper", data=tmp_path, only=only, trial=True).table
+    assert table["paper_value"].notna().sum() == 5 and table["value"].notna().all()
+
+
+def test_the_committed_leaderboard_shows_what_its_page_says():
+    table = pd.read_csv(NBS / "results" / "methods.csv").set_index(["metric", "setting"]).sort_index()
+    accuracy, noises = table.loc["accuracy"], METHODS_EXPERIMENT.presets["cpu"]["noises"]
+    assert set(accuracy.index) == {f"{name}/{noise}" for name in (*NAMES, *HEADS) for noise in noises}
+    assert set(accuracy["n_seeds"]) == {3} and table["value"]["memorised", "ce/symmetric60"] > 99
+    plain = accuracy.loc["ce/symmetric60"]
+    for name in set(NAMES) - {"ce", "bootstrap"}:
+        assert accuracy["value"][f"{name}/symmetric60"] > plain["value"] + 2 * plain["std"], name
 
 
 def test_the_leaderboard_runs_without_cleanlab(tmp_path, monkeypatch, caplog):

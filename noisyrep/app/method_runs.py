@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +106,8 @@ def _f1(flagged: Mask | None, wrong: Mask, task: _Task) -> dict[str, float]:
 
 
 def _clock(run: RunContext) -> float:
+    cleanlab = run.setting.options["method"] == "cleanlab"
+    import_module("cleanlab.classification" if cleanlab else "torch._dynamo")  # or the first run pays for it
     return time.process_time() if run.device == "cpu" else time.perf_counter()
 
 # %% ../../nbs/8_app/15n_method_runs.ipynb #eaab9f50
