@@ -26,15 +26,24 @@ from ..data.columns import Column, encode_table, plan_columns
 from ..data.examples import Examples, Location
 from ..models.encoder import Encoder, choose_encoder, embed_pictures
 from ..models.names import DEFAULT_ENCODER
+from ..models.own_encoder import OwnEncoder, is_own_encoder
 from ..models.stored import StoredNetwork, fingerprints
 
 # %% ../../nbs/8_app/00_inputs.ipynb #d5224df3
-MODEL_FORMAT = 2  # the newest; a model without a trained network is stored as 1
+MODEL_FORMAT = 3  # the newest; a model is stored in the oldest format that can hold it
 
 
 def is_run(encoder: Location | None) -> bool:
     "Whether an `--encoder` is a run folder."
     return encoder is not None and (Path(encoder).expanduser() / "model" / "model.json").is_file()
+
+
+def own_encoder(folder: Location, image_size: int | None) -> OwnEncoder:
+    "An `--encoder` that `pretrain` made."
+    steps = (found := OwnEncoder.load(folder)).shape.preprocessing
+    if steps and image_size not in (None, steps.size):
+        warn(f"The encoder was pretrained at {steps.size} px and keeps that, so --image-size has no effect.")
+    return found
 
 
 def _alone(work: Callable[[Any], Any], items: Any) -> list[Any]:
@@ -76,6 +85,8 @@ class Inputs:
             settle(folder := Path(encoder).expanduser())
             (inputs := cls.load(folder / "model")).check(examples)
             return inputs
+        if encoder and isinstance(examples.content, list) and is_own_encoder(encoder):
+            return cls(network=own_encoder(encoder, image_size).network)
         if isinstance(examples.content, list):
             return cls(choose_encoder(str(encoder or DEFAULT_ENCODER), examples.content, image_size, device))
         if encoder or image_size:
@@ -169,7 +180,7 @@ class Inputs:
 
     def seen(self, examples: Examples, device: str | None) -> tuple[np.ndarray, np.ndarray]:
         "Which examples the network was trained on, and which of them with a trusted label."
-        if not self.network:
+        if not self.network or not len(self.network.arrays["seen"]):
             return np.zeros(0, bool), np.zeros(0, bool)
         self.check(examples)
         raw: Any = examples.content if self.takes_pictures else self.before_network(examples, device).x

@@ -72,8 +72,9 @@ class Model:
             for key, value in vars(part).items()
         }
         arrays["transition"] = self.transition.astype(np.float32)
+        network = self.inputs.network
         settings = {
-            "kind": "trained-network" if self.inputs.network else "robust-head",
+            "kind": "trained-network" if network else "robust-head",
             "classes": self.classes,
             "inputs": self.inputs.to_json(),
             "id_column": self.id_column,
@@ -81,9 +82,9 @@ class Model:
             "forest_weight": self.head.forest_weight,
             "cluster_trust": self.head.trust,
         }
-        write_json(folder / "model.json", settings, MODEL_FORMAT if self.inputs.network else 1)
-        if self.inputs.network:
-            (folder / "network.safetensors").write_bytes(save(self.inputs.network.arrays))
+        write_json(folder / "model.json", settings, 1 if not network else 3 if network.recipe else 2)
+        if network:
+            (folder / "network.safetensors").write_bytes(save(network.arrays))
         (folder / "head.safetensors").write_bytes(
             save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
         )

@@ -10,28 +10,31 @@ __all__ = ['fit', 'embed']
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #f77f1e0d
 import os
-import platform
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
-from importlib.metadata import version
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from .corrected_path import learn_after_judging
+from .flags import Flags
+from .frozen_path import Task, frozen_outcome, warn_of_down_sampling
+from .summary import findings, provenance, scores
+from .trainer import Trainer, checkpoints
 
-from .inputs import Features, Inputs
+from .inputs import Inputs
 from .model import Model
 from .report import Preview, previews, render_report
 from .run import RUN_FORMAT, Run, check_out_file, check_run_folder
-from .trained_path import checkpoints, learn
-from .training_plan import Flags, Plan
+from .trained_path import learn
+from .training_plan import Plan
 from ..base.device import pick_device
 from ..base.errors import InputError, some
 from ..base.files import new_entries, write_json
-from ..base.progress import collect_warnings, log, warn
+from ..base.progress import collect_warnings, warn
 from ..base.ranks import from_first
 from noisyrep.data.examples import (
     Data,
@@ -45,8 +48,9 @@ from noisyrep.data.examples import (
 )
 from ..data.labels import read_trusted, spelling_variants
 from ..data.tables import write_csv
+from ..models.own_encoder import is_own_encoder
 from ..models.stored import take
-from ..probes.classifier import FEWEST_EXAMPLES, RobustClassifier
+from ..probes.classifier import FEWEST_EXAMPLES
 from ..probes.familiarity import Familiarity
 from ..probes.wrong_labels import ranked_labels
 
@@ -127,63 +131,28 @@ def _frozen_inputs(train: Examples, encoder: Location | None, size: int | None, 
     return inputs
 
 
-def _training_inputs(train: Examples, plan: Plan, size: int | None, device: str | None) -> Inputs:
+def _training_inputs(
+    train: Examples, plan: Plan, size: int | None, device: str | None
+) -> tuple[Inputs, Inputs | None]:  # the model's; the frozen start or guide of the training
     pick_device(device)
     before = Inputs() if plan.network.preprocessing else Inputs.suited_to(train, None, size, device)
-    return replace(before, network=plan.network)
+    if plan.flags.start:
+        frozen = from_first(lambda: plan.frozen_start(train, device))
+    else:
+        frozen = (
+            from_first(lambda: _frozen_inputs(train, plan.flags.encoder, None, device))
+            if plan.flags.encoder
+            else None
+        )
+    return replace(before, network=plan.network), frozen
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #fb02ecae
-def _summary(fitted: RobustClassifier, given: np.ndarray, trusted: np.ndarray, fewest: int) -> dict[str, Any]:
-    classes, matrix = fitted.classes_.tolist(), fitted.transition_
-    counts = Counter(np.where(pd.notna(trusted), trusted, given))
-    if rare := [name for name in classes if counts[name] < fewest]:
-        warn(
-            f"Classes with fewer than {fewest} examples cannot be checked, and are not flagged: {some(rare)}."
-        )
-    sizes = zip(classes, fitted.class_sizes_, strict=True)
-    carrying = Counter(given)
-    if lost := [name for name, size in sizes if size < 0.05 * carrying[name]]:
-        warn(
-            f"Hardly any example seems to belong to {some(lost)}. If these classes are real, "
-            "pass a few of each as --trusted."
-        )
-    if not fitted.choices_["informative"]:
-        warn("There are too few examples, or the features say too little, for any label to be judged.")
+def _how_trained(plan: Plan, frozen: Inputs | None) -> dict[str, Any]:
     return {
-        "n_examples": len(given),
-        "classes": classes,
-        "noise_rate": fitted.noise_rate_,
-        "n_flagged": int(fitted.flagged_.sum()),
-        "n_trusted": int(pd.notna(trusted).sum()),
-        "n_unlabelled": int(pd.isna(given).sum()),
-        "transition": [
-            {"true": classes[row], "given": classes[column], "p": round(float(matrix[row, column]), 6)}
-            for row, column in zip(*np.nonzero(matrix >= 0.01 / max(len(classes), 20)), strict=True)
-        ],
-        "head": fitted.choices_,
+        "labels": "corrected" if plan.corrects else "given",
+        "judge": "halves" if plan.needs_halves else "frozen",
+        "encoder": frozen and frozen.to_json()["encoder"],
     }
-
-
-def _score(model: Model, test: Examples, features: Features) -> dict[str, Any]:
-    table = model.predictions(features.x, test.labels[features.rows])
-    scores: dict[str, Any] = {"test_skipped": features.skipped}
-    if "given_label" in table:
-        table = table.dropna(subset="given_label")
-        scores |= {"test_accuracy": float((table.label == table.given_label).mean()), "n_test": len(table)}
-    return scores
-
-
-def _provenance(inputs: Inputs, settings: dict[str, Any]) -> dict[str, Any]:
-    made = {
-        "encoder": inputs.encoder and asdict(inputs.encoder),
-        "columns": [{"name": column.name, "kind": column.kind} for column in inputs.columns or []],
-    }
-    libraries = ["noisyrep", "numpy", "scikit-learn", "onnxruntime", "torch"]
-    if inputs.network:
-        made["network"] = inputs.network.to_json()
-        libraries += ["torchvision", "timm"]
-    versions = {"python": platform.python_version()} | {name: version(name) for name in libraries}
-    return {"settings": settings | made, "versions": versions}
 
 
 def _write(folder: Path, table: pd.DataFrame, summary: dict[str, Any], model: Model, page: str) -> Run:
@@ -207,11 +176,14 @@ def fit_examples(
     verified: tuple[np.ndarray, np.ndarray] | None = None,  # trusted labels, and the examples to drop
     preview: Preview | None = None,
     plan: Plan | None = None,  # of the network to train
+    frozen: Inputs | None = None,  # the encoder that it starts from, or that guides it
 ) -> Run:
     "The part of `fit` that follows reading."
     trusted, dropped = verified or read_trusted([], train.ids, "id")
     device, seed = settings["device"], settings["seed"]
-    features = (inputs.before_network if plan else inputs.features)(train, device, shared=True)
+    features = (frozen.features if frozen else inputs.before_network if plan else inputs.features)(
+        train, device, shared=True
+    )
     kept = ~dropped[features.rows]
     x: Any = features.x if kept.all() else take(features.x, np.flatnonzero(kept))
     rows = features.rows[kept]
@@ -228,27 +200,32 @@ def fit_examples(
         inputs = replace(inputs, width=x.shape[1])
 
     def conclude() -> Run:
-        if learned:
-            fitted, head = learned.conclude(seed)
-        else:
-            log.info(f"Fitting the head on {len(x):,} examples with {x.shape[1]:,} features")
-            head = (fitted := RobustClassifier(seed).fit(x, given, trusted))._head
-        familiarity = Familiarity.of(x, fitted.suggested_, head.linear, np.random.default_rng(seed))
+        fitted, (sample, sampled) = outcome.judged, outcome.familiar
+        familiarity = Familiarity.of(
+            sample, fitted.suggested_[sampled], outcome.head.linear, np.random.default_rng(seed)
+        )
         columns = settings["id_column"], settings["label_column"]
-        model = Model(inputs, fitted.classes_.tolist(), head, fitted.transition_, familiarity, *columns)
+        model = Model(inputs, task.classes.tolist(), outcome.head, outcome.transition, familiarity, *columns)
         table = ranked_labels(fitted, given, np.array(train.ids, object)[rows])
-        summary = _summary(fitted, given, trusted, FEWEST_EXAMPLES * (2 if learned else 1))
-        summary |= _score(model, test, tested) if test and tested else {}
-        summary |= {"skipped": skipped, "warnings": warnings} | _provenance(inputs, settings)
+        summary = findings(fitted, given, trusted, FEWEST_EXAMPLES * (2 if plan and plan.needs_halves else 1))
+        summary["n_fitted"] = int(task.taught.sum())
+        summary |= scores(model, test, tested) if test and tested else {}
+        summary |= {"skipped": skipped, "warnings": warnings} | provenance(inputs, settings)
         page = render_report(summary, table, train.ids, preview or previews(train))
         return _write(folder, table, summary, model, page)
 
+    task = Task.of(given, trusted, seed, settings.get("down_sample", False))
     with ExitStack() as stack:
-        learned = None
         if plan:
-            learned = learn(plan, x, given, trusted, stack.enter_context(checkpoints(folder)), device, seed)
-            x, inputs = learned.x, replace(inputs, network=learned.network)
-            settings = settings | {"training": learned.settings}
+            raw = [train.content[row] for row in rows] if frozen else x
+            trainer = Trainer(
+                plan, raw, task, stack.enter_context(checkpoints(folder)), device, x if frozen else None
+            )
+            outcome = learn(trainer).conclude() if plan.needs_halves else learn_after_judging(trainer, x)
+            inputs = replace(inputs, network=outcome.network)
+            settings = settings | {"training": (outcome.training or {}) | _how_trained(plan, frozen)}
+        else:
+            outcome = frozen_outcome(x, task)
         tested = inputs.features(test, device, shared=True) if test else None
         return from_first(conclude)
 
@@ -262,13 +239,19 @@ def fit(
     id_column: str = "id",
     trusted: Location | Sequence[Location] | None = None,  # files of verified labels
     test: Data | None = None,  # data with right labels, on which accuracy is measured and nothing is chosen
-    encoder: Location | None = None,  # a Hugging Face or timm name, a folder or a run; by default DINOv2
+    encoder: Location
+    | None = None,  # a Hugging Face or timm name, a folder, or the `out` of a pretrain or a fit
     image_size: int | None = None,  # by default chosen from the images
     path: str = "frozen",  # `frozen` keeps the encoder as it is; `finetune` and `scratch` train a network
-    model: str | None = None,  # the network to train: from `noisyrep list models`, timm or torchvision
-    method: str | None = None,  # from `noisyrep list methods`; by default `ce`
-    epochs: int | None = None,  # by default 30 from scratch, and 10 to fine-tune
+    model: str
+    | None = None,  # the network to train: from `noisyrep list models`, timm, torchvision or the Hub
+    method: str
+    | None = None,  # from `noisyrep list methods`; by default `ce`, on corrected labels if pretrained
+    epochs: int | None = None,  # by default 30 from scratch, and 10 from pretrained weights
     width: float | None = None,  # multiplies the channels of a network from scratch
+    regulariser: bool = False,  # add Cheng et al.'s structure regulariser to the training of a network
+    down_sample: bool = False,  # fit the classifier on equally many examples of each label
+    augment: bool = False,  # on the frozen path, train the last layer on freshly augmented images
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     seed: int = 0,
 ) -> Run:
@@ -280,8 +263,9 @@ def fit(
         )
     check_seed(seed)
     folder, trusted_files = Path(out).expanduser(), trusted_paths(trusted)
-    flags = Flags(path, None if model is None else str(model), method, epochs, width)
-    flags.check(encoder is not None, bool(trusted_files))
+    network, weights = (None if name is None else str(name) for name in (model, encoder))
+    flags = Flags(path, network, method, epochs, width, weights, bool(regulariser), bool(augment))
+    flags.check(bool(trusted_files))
     from_first(lambda: check_run_folder(folder, [data, labels, test, *trusted_files]))
 
     with collect_warnings() as warnings:
@@ -307,10 +291,12 @@ def fit(
         _check_classes(train.labels, verified[0], names[0])
         if unlabelled := [train.ids[row] for row in np.flatnonzero(pd.isna(train.labels))]:
             warn(f"{len(unlabelled):,} examples have no label, and get a suggested one: {some(unlabelled)}.")
-        if plan := None if path == "frozen" else Plan.suited_to(train, flags, image_size):
-            inputs = _training_inputs(train, plan, image_size, device)
+        if down_sample:
+            warn_of_down_sampling(np.where(pd.notna(verified[0]), verified[0], train.labels)[~verified[1]])
+        if plan := Plan.suited_to(train, flags, image_size) if flags.trains else None:
+            inputs, frozen = _training_inputs(train, plan, image_size, device)
         else:
-            inputs = from_first(lambda: _frozen_inputs(train, encoder, image_size, device))
+            inputs, frozen = from_first(lambda: _frozen_inputs(train, encoder, image_size, device)), None
         if held:
             inputs.check(held)
         settings = {
@@ -321,10 +307,16 @@ def fit(
             "trusted": list(map(input_name, trusted_files)),
             "test": held and input_name(test),
             "path": path,
+            "regulariser": flags.regulariser,
+            "down_sample": bool(down_sample),
+            "augment": flags.augment,
+            "own_encoder": is_own_encoder(flags.start or encoder) and isinstance(train.content, list),
             "device": device,
             "seed": int(seed),
         }
-        return fit_examples(train, folder, inputs, settings, warnings, held, verified, plan=plan)
+        return fit_examples(
+            train, folder, inputs, settings, warnings, held, verified, plan=plan, frozen=frozen
+        )
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #0876f739
 def embed(

@@ -21,13 +21,14 @@ from ..base.errors import InputError, some
 from ..base.files import check_writable, read_json, settle
 from ..data.examples import Data, Location, read_examples
 from ..data.tables import read_table, write_csv
+from ..models.own_encoder import is_own_encoder
 
 # %% ../../nbs/8_app/02_run.ipynb #050c7fed
 RUN_FORMAT = 1
 _ENTRIES = ("labels.csv", "summary.json", "model", "report.html")
 
 
-def _spare_inputs(outputs: list[Path], inputs: list[Any]) -> None:
+def spare_inputs(outputs: list[Path], inputs: list[Any]) -> None:
     "Refuse to write over a file that the same command reads."
     written = {path.resolve() for path in outputs}
     for source in (Path(item).expanduser() for item in inputs if isinstance(item, str | Path)):
@@ -42,14 +43,14 @@ def check_out_file(path: Path, suffix: str, inputs: list[Any]) -> None:
     check_writable(path, folder=False)
     if path.suffix.lower() != suffix:
         raise InputError(f"The output is a {suffix} file. Use --out {path.with_suffix(suffix)}.")
-    _spare_inputs([path], inputs)
+    spare_inputs([path], inputs)
 
 
 def check_run_folder(folder: Path, inputs: list[Any]) -> None:
     "Refuse a destination where a run would destroy something."
     check_writable(folder, folder=True)
     settle(folder)
-    _spare_inputs([folder / name for name in _ENTRIES], inputs)
+    spare_inputs([folder / name for name in _ENTRIES], inputs)
     taken = [name for name in _ENTRIES if (folder / name).exists()]
     if taken and not (folder / "model" / "model.json").is_file():
         raise InputError(
@@ -69,6 +70,8 @@ class Run:
     def __init__(self, folder: Location) -> None:
         self.folder = Path(folder).expanduser().absolute()
         settle(self.folder)
+        if is_own_encoder(self.folder):
+            raise InputError(f"{folder} is an encoder, and knows no classes. Pass it to fit as --encoder.")
         if not (self.folder / "model").is_dir():
             raise InputError(
                 f"{folder} is not a run folder: it has no model/. Give the --out folder of a fit."

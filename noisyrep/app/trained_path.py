@@ -9,90 +9,22 @@ from __future__ import annotations
 __all__ = []
 
 # %% ../../nbs/8_app/03c_trained_path.ipynb #b79ae3af
-import hashlib
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
-from importlib.metadata import version
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
+from .frozen_path import Outcome, Task
+from .trainer import FEWEST_TO_TRAIN, Trainer, own_head
 
 from .halves import deal_halves, judge_halves
-from .training_plan import Plan
-from ..base.device import pick_device
 from ..base.errors import InputError
 from ..base.progress import log, warn
-from ..base.ranks import from_first, own_device, share_out
-from ..models.stored import Raw, StoredNetwork, body_features, fingerprints
-from ..probes.classifier import RobustClassifier, encode_labels
+from ..base.ranks import from_first
+from ..models.stored import StoredNetwork
+from ..probes.classifier import RobustClassifier
 from ..probes.head import Head
-from ..probes.lift import Lift
 from ..probes.transition import Labels
-from ..training.names import find_method
-
-# %% ../../nbs/8_app/03c_trained_path.ipynb #07b8ae6b
-CHECKPOINTS = ".noisyrep-checkpoints"
-
-
-@contextmanager
-def checkpoints(folder: Path) -> Iterator[Path]:
-    "Keep other fits out of a run folder, and yield the place for checkpoints."
-
-    def claim() -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            held.enter_context(FileLock(folder / f"{CHECKPOINTS}-lock", timeout=0))
-        except Timeout as error:
-            raise InputError(
-                f"Another fit is training in {folder}. Wait, or choose another --out."
-            ) from error
-
-    with ExitStack() as held:
-        from_first(claim)
-        yield folder / CHECKPOINTS
-        from_first(lambda: shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True))
-
-# %% ../../nbs/8_app/03c_trained_path.ipynb #b01d9ed4
-class _SomeImages:
-    def __init__(self, images: Any, rows: np.ndarray) -> None:
-        import torch
-
-        self.images, self.rows, self.preprocessing = images, torch.tensor(rows), images.preprocessing
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def batches(self, row_batches: Iterable[Any], augment: bool, views: int = 1) -> Iterator[Any]:
-        return self.images.batches((self.rows[rows] for rows in row_batches), augment, views)
-
-
-def _train(
-    plan: Plan, source: Any, labels: Labels, rows: np.ndarray, out: Path, device: str, seed: int
-) -> tuple[list[Any], dict[str, Any]]:  # the method's networks, and the settings that gave them
-    from noisyrep.training.classifier import train_classifier
-    from noisyrep.training.loop import DivergedError
-    from noisyrep.training.method import members
-
-    data = (source[rows] if isinstance(source, np.ndarray) else _SomeImages(source, rows), labels.best[rows])
-    trusted = labels.trusted[rows] >= 0
-    if find_method(plan.method).needs_trusted and not trusted.any():  # the other half has them all
-        plan = replace(plan, method="ce")
-    settings, shared = plan.settings(len(rows)), {"verified": trusted, "n_classes": labels.k, "seed": seed}
-    for attempt in range(3):
-        try:
-            trained = train_classifier(
-                plan.build, data, out=out / str(attempt), device=device, **shared, **settings
-            )
-            return members(trained.model), settings
-        except DivergedError:
-            warn(f"Training diverged at the learning rate {settings['lr']:.2g}.")
-            settings["lr"] /= 10
-    raise InputError(f"{plan.model} diverges on this data at every rate. Choose another --model or --method.")
 
 # %% ../../nbs/8_app/03c_trained_path.ipynb #5dda71a8
 @dataclass(frozen=True)
@@ -101,71 +33,57 @@ class Learned:
 
     network: StoredNetwork
     x: np.ndarray  # its features of all rows
-    last_layer: np.ndarray  # (d + 1, k): its weights, and below them its biases
+    head: Head  # its last layer
     held_out: list[np.ndarray]  # each half's features, from the other half's network
     halves: np.ndarray
-    classes: np.ndarray
-    labels: Labels
+    task: Task
     settings: dict[str, Any]
 
-    def _own_head(self) -> Head:
-        centre, unit = self.x.mean(axis=0), float(np.linalg.norm(self.x.std(axis=0))) or 1.0
-        weights, biases = self.last_layer[:-1], self.last_layer[-1]
-        projection = np.vstack([unit * weights, centre @ weights + biases])
-        return Head(Lift(centre, np.full_like(centre, unit), self.x[:0], np.zeros(1), projection))
-
-    def conclude(self, seed: int) -> tuple[RobustClassifier, Head]:
-        "The findings on the labels, and the head that predicts."
+    def _judge(self) -> tuple[RobustClassifier, Head]:
         log.info("Judging each half's labels on the other half's network")
-        judged = judge_halves(self.held_out, self.halves, self.classes, self.labels, seed)
-        if not (verified := self.labels.trusted >= 0).any():
-            return judged, self._own_head()
-        corrected = np.where(verified, self.labels.trusted, np.searchsorted(self.classes, judged.suggested_))
-        corrected[self.labels.best < 0] = -1
-        plain = Labels(corrected, np.full_like(corrected, -1), self.labels.k)
-        return judged, RobustClassifier(seed)._fit(self.x, self.classes, plain)._head
+        task = self.task
+        judged = judge_halves(self.held_out, self.halves, task.classes, task.labels, task.seed)
+        if (task.labels.trusted < 0).all():
+            return judged, self.head
+        corrected = task.corrected(judged, np.arange(len(self.x))).best
+        plain = Labels(corrected, np.full_like(corrected, -1), task.labels.k)
+        return judged, RobustClassifier(task.seed)._fit(self.x, task.classes, plain)._head
 
-
-_FEWEST_IN_A_HALF, _ENOUGH = 10, 200
-
-
-def learn(
-    plan: Plan, raw: Raw, given: np.ndarray, trusted: np.ndarray, home: Path, device: str | None, seed: int
-) -> Learned:
-    "Train on each half and on the whole, or go on from the checkpoints in `home`."
-    classes, labels = encode_labels(given, trusted)
-    marks, known = from_first(lambda: fingerprints(raw)), labels.best >= 0
-    content = marks.view(np.uint8).reshape(-1, 8) if isinstance(raw, list) else raw
-    halves = deal_halves(content, labels, np.random.default_rng(seed))
-    if np.bincount(halves[known], minlength=2).min() < _FEWEST_IN_A_HALF:
-        raise InputError(
-            f"Training needs at least {2 * _FEWEST_IN_A_HALF} different labelled examples. "
-            "Add more, or use --path frozen."
+    def conclude(self) -> Outcome:
+        "The findings on the labels, and the head that predicts."
+        judged, head = from_first(self._judge)
+        familiar, unseen = (
+            (self.x, np.arange(len(self.x))),
+            (self.held_out[0], np.flatnonzero(self.halves == 0)),
         )
-    if known.sum() < _ENOUGH:
+        return Outcome(judged, head, judged.transition_, familiar, unseen, self.network, self.settings)
+
+
+_ENOUGH = 200
+
+
+def learn(trainer: Trainer) -> Learned:
+    "Train on each half and on the whole."
+    task, raw, plan = trainer.task, trainer.raw, trainer.plan
+    content = trainer.marks.view(np.uint8).reshape(-1, 8) if isinstance(raw, list) else raw
+    halves = deal_halves(content, task.labels, np.random.default_rng(task.seed))
+    if np.bincount(halves[task.taught], minlength=2).min() < FEWEST_TO_TRAIN / 2:
+        raise InputError(
+            f"Training needs at least {FEWEST_TO_TRAIN} different labelled examples. "
+            f"Add more, or {'leave out --down-sample' if task.down_sample else 'use --path frozen'}."
+        )
+    if task.taught.sum() < _ENOUGH:
         warn(
             f"With fewer than {_ENOUGH} labelled examples, the two judging networks may miss many mistakes. "
             "The frozen path makes better use of so few."
         )
-    if find_method(plan.method).needs_trusted and (labels.trusted < 0).all():
-        raise InputError(f"--method {plan.method} needs verified labels, and no usable example has one.")
-    identity = hashlib.sha256(repr((plan, seed, labels.k, version("noisyrep"))).encode())
-    identity.update(np.array([marks, labels.best, labels.trusted, halves], np.int64).tobytes())
-    home, device = home / identity.hexdigest()[:16], own_device(pick_device(device))
-    plan = replace(plan, network=plan.network.scaled_to(raw))
-    source, features = plan.network.source(raw, device), []
-
-    parts = [(halves == 1, halves == 0), (halves == 0, halves == 1), (known, np.ones_like(known))]
+    features, everything = [], np.ones(len(halves), bool)
+    parts = [(halves == 1, halves == 0), (halves == 0, halves == 1), (everything, everything)]
     for number, (taught, shown) in enumerate(parts, 1):
-        rows, role = np.flatnonzero(taught & known), "to keep" if number == 3 else "to judge the other half"
+        rows = np.flatnonzero(taught & task.taught)
+        role = "to keep" if number == 3 else "to judge the other half"
         log.info(f"Training {number} of 3: {plan.model} by {plan.method} on {len(rows):,} examples, {role}")
-        networks, settings = _train(plan, source, labels, rows, home / str(number), device, seed)
-        bodies = [network.body for network in networks]
-        features.append(
-            np.concatenate(share_out(partial(body_features, bodies, source), np.flatnonzero(shown)))
-        )
-
-    weights = np.vstack([network.head.weight.numpy(force=True).T for network in networks])
-    last_layer = np.vstack([weights, sum(network.head.bias.numpy(force=True) for network in networks)])
-    stored = plan.network.holding(bodies, marks[known], marks[labels.trusted >= 0])
-    return Learned(stored, features[2], last_layer, features[:2], halves, classes, labels, settings)
+        networks, settings = trainer.train(task.labels, rows)
+        features.append(trainer.features(networks, np.flatnonzero(shown)))
+    head = own_head(networks, features[2])
+    return Learned(trainer.stored(networks), features[2], head, features[:2], halves, task, settings)

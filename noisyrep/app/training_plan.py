@@ -9,66 +9,30 @@ from __future__ import annotations
 __all__ = []
 
 # %% ../../nbs/8_app/03a_training_plan.ipynb #84060000
+import hashlib
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from numbers import Integral, Real
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .flags import Flags
+
+from .inputs import Inputs, own_encoder
+from ..base.device import pick_device
 from ..base.errors import InputError
 from ..data.examples import Examples
 from ..data.images import Picture, typical_side
 from ..data.parts import Preprocessing
-from ..models.checkpoints import find_checkpoint
-from ..models.names import DEFAULT_PRETRAINED
-from ..models.stored import StoredNetwork
+from ..models.checkpoints import Checkpoint
+from ..models.encoder import choose_encoder, encoder_size
+from ..models.own_encoder import OwnEncoder, is_own_encoder
+from ..models.stored import StoredNetwork, fingerprints
 from ..training.names import find_method
 
 # %% ../../nbs/8_app/03a_training_plan.ipynb #5f0d7329
-@dataclass(frozen=True)
-class Flags:
-    "What the user asked for; None leaves the choice to us."
-
-    path: str
-    model: str | None = None
-    method: str | None = None
-    epochs: int | None = None
-    width: float | None = None
-
-    def check(self, has_encoder: bool, has_trusted: bool) -> None:
-        "Refuse what cannot work on any data."
-        if self.path not in ("frozen", "finetune", "scratch"):
-            raise InputError(f"Unknown --path {self.path!r}. Use frozen, finetune or scratch.")
-        given = [f"--{name}" for name, value in vars(self).items() if name != "path" and value is not None]
-        if self.path == "frozen":
-            if given:
-                raise InputError(
-                    f"The frozen path trains no network, so it takes no {' or '.join(given)}. "
-                    "Add --path scratch or --path finetune."
-                )
-            return
-        if has_encoder:
-            raise InputError(
-                f"--encoder belongs to the frozen path. With --path {self.path}, name the network as --model."
-            )
-        if self.epochs is not None and not (isinstance(self.epochs, Integral) and self.epochs > 0):
-            raise InputError(f"--epochs is {self.epochs!r}. Give a whole number from 1.")
-        if self.width is not None and not (isinstance(self.width, Real) and 0 < self.width < math.inf):
-            raise InputError(f"--width is {self.width!r}. Give a number above 0, such as 0.25.")
-        if self.path == "finetune" and self.width not in (None, 1):
-            raise InputError(
-                "A pretrained network has a fixed width. Leave out --width, or use --path scratch."
-            )
-        if self.method is not None and find_method(self.method).needs_trusted and not has_trusted:
-            raise InputError(f"--method {self.method} needs verified labels. Pass them as --trusted.")
-
-# %% ../../nbs/8_app/03a_training_plan.ipynb #64062390
 def _preprocessing(
     pictures: list[Picture], own: Preprocessing | None, pretrained: str | None, size: int | None
 ) -> Preprocessing:
-    if size is not None and not 16 <= size <= 2048:
-        raise InputError(f"--image-size is {size}. Give a number of pixels from 16 to 2048.")
     side, colours = own.size if own else typical_side(pictures), own or Preprocessing(1)
     if pretrained:
         from noisyrep.models.networks import pretrained_preprocessing
@@ -83,81 +47,146 @@ def _preprocessing(
     return replace(steps, mean=colours.mean, std=colours.std, flip=own.flip if own else True)
 
 # %% ../../nbs/8_app/03a_training_plan.ipynb #61d1dcc6
+def _standing_alone(shape: StoredNetwork, built: Any, checkpoint: Checkpoint) -> StoredNetwork:
+    import torch
+
+    name = checkpoint.config["architecture" if checkpoint.is_timm else "model_type"]
+    shape = replace(shape, name=name, recipe=None if checkpoint.is_timm else built.body.recipe)
+    assert shape.preprocessing
+    with suppress(RuntimeError, KeyError, ValueError):
+        plain, x = shape.build(2), torch.rand(1, 3, *[shape.preprocessing.size] * 2)
+        plain.load_state_dict(built.state_dict())
+        if torch.allclose(plain.eval()(x), built.eval()(x), atol=1e-4):
+            return shape
+    raise InputError(
+        f"The network in {checkpoint.name} differs from its library's {name}, so a run could not rebuild it. "
+        "Choose another, or use it as --encoder on the plain frozen path."
+    )
+
+
 @dataclass(frozen=True)
 class Plan:
     "All that decides how a network is trained, but for the data and the seed."
 
+    flags: Flags
     network: StoredNetwork  # without weights
     model: str  # as the user named it
-    pretrained: bool
-    method: str
-    epochs: int
+    revision: str = ""  # of the weights that it starts from
+    batch_norm: bool = True
+    checkpoint: Checkpoint | None = field(default=None, repr=False)
+    own: OwnEncoder | None = field(default=None, repr=False)
+
+    @property
+    def method(self) -> str:
+        "The name in the registry."
+        return self.flags.method or "ce"
+
+    @property
+    def epochs(self) -> int:
+        "As asked for, or the path's default."
+        return int(self.flags.epochs or (10 if self.flags.start else 30))
+
+    @property
+    def corrects(self) -> bool:
+        "Whether the network is taught the labels as the frozen path corrects them."
+        return bool(self.flags.start) and self.flags.method is None
+
+    @property
+    def needs_halves(self) -> bool:
+        "Whether two more networks judge the labels, and not the frozen path."
+        return self.flags.path != "frozen" and not self.corrects
 
     @classmethod
     def suited_to(cls, examples: Examples, flags: Flags, image_size: int | None) -> Plan:
         "Fill in the defaults, and refuse a network that cannot be built."
-        pretrained, width, pictures = flags.path == "finetune", float(flags.width or 1), examples.content
-        method, epochs = flags.method or "ce", int(flags.epochs or (10 if pretrained else 30))
-        if not isinstance(pictures, list):
-            if pretrained or flags.model not in (None, "mlp"):
-                raise InputError(
-                    "The data holds no images, so the only network for it is an mlp from scratch. "
-                    "Use --path scratch without --model."
-                )
-            return cls(StoredNetwork("mlp", width, None), "mlp", False, method, epochs)
-        model = flags.model or (DEFAULT_PRETRAINED if pretrained else "")
-        steps = _preprocessing(pictures, examples.preprocessing, model if pretrained else None, image_size)
+        if image_size is not None and not 16 <= image_size <= 2048:
+            raise InputError(f"--image-size is {image_size}. Give a number of pixels from 16 to 2048.")
+        if not isinstance(examples.content, list):
+            return cls._for_numbers(flags)
+        if flags.start and is_own_encoder(flags.start):
+            own = own_encoder(flags.start, image_size)
+            digest = hashlib.sha256(b"".join(own.arrays[key].tobytes() for key in sorted(own.arrays)))
+            return cls(flags, own.shape, own.shape.name, digest.hexdigest(), own=own)
+        return cls._for_pictures(examples.content, examples.preprocessing, flags, image_size)
+
+    @classmethod
+    def _for_numbers(cls, flags: Flags) -> Plan:
+        if flags.augment:
+            raise InputError("The data holds no images, so there is nothing to augment. Leave out --augment.")
+        if flags.start or flags.encoder or flags.model not in (None, "mlp"):
+            raise InputError(
+                "The data holds no images, so the only network for it is an mlp from scratch. "
+                "Use --path scratch without --model or --encoder."
+            )
+        return cls(flags, StoredNetwork("mlp", float(flags.width or 1), None), "mlp")
+
+    @classmethod
+    def _for_pictures(
+        cls, pictures: list[Picture], usual: Preprocessing | None, flags: Flags, size: int | None
+    ) -> Plan:
+        from torch import nn
+
+        from noisyrep.models.networks import checkpoint_of, is_listed
+
+        model, checkpoint = flags.start or flags.model, None
+        if model and (flags.start or not is_listed(model)):
+            checkpoint = checkpoint_of(model)
+        if checkpoint and (flags.path == "frozen" or not checkpoint.is_timm):
+            size = encoder_size(checkpoint, pictures, size)
+        steps = _preprocessing(pictures, usual, flags.start, size)
         model = model or ("preact-resnet18" if steps.size <= 64 else "resnet34")
-        plan = cls(StoredNetwork(model, width, steps), model, pretrained, method, epochs)
-        return plan._standing_alone(plan.build(2))
+        shape = StoredNetwork(model, float(flags.width or 1), steps)
+        plan = cls(flags, shape, model, checkpoint.revision if checkpoint else "", checkpoint=checkpoint)
+        built = plan.build(2)
+        if checkpoint and not is_listed(model):
+            shape = _standing_alone(shape, built, checkpoint)
+        batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in built.modules())
+        return replace(plan, network=shape, batch_norm=batch_norm)
 
     def build(self, n_classes: int) -> Any:
         "A network as training finds it."
-        if not (steps := self.network.preprocessing):
-            return self.network.build(n_classes)
         from noisyrep.models.networks import make_network
 
-        width, size = self.network.width, steps.size
-        return make_network(self.model, n_classes, width=width, image_size=size, pretrained=self.pretrained)
+        if self.own:
+            network = self.network.build(n_classes)
+            [network.body] = self.own.network.new_bodies()
+            return network
+        if not (steps := self.network.preprocessing):
+            return self.network.build(n_classes)
+        width, pretrained = self.network.width, bool(self.flags.start)
+        return make_network(self.model, n_classes, width=width, image_size=steps.size, pretrained=pretrained)
 
-    def _standing_alone(self, built: Any) -> Plan:
-        "A run must not depend on the folder that its network came from, so it names the architecture."
-        import torch
+    def frozen_start(self, examples: Examples, device: str | None) -> Inputs:
+        "The pretrained network as a frozen encoder."
+        if self.own:
+            return Inputs(network=self.own.network)
+        if self.checkpoint and self.network.preprocessing and isinstance(examples.content, list):
+            size = self.network.preprocessing.size
+            return Inputs(choose_encoder(self.checkpoint.name, examples.content, size, pick_device(device)))
+        return Inputs(network=self.network.holding([self.build(1).body], fingerprints([]), fingerprints([])))
 
-        if not (Path(self.model).expanduser() / "config.json").is_file():
-            return self
-        network = replace(self.network, name=find_checkpoint(self.model).config["architecture"])
-        assert network.preprocessing
-        plain, x = network.build(2), torch.rand(1, 3, *[network.preprocessing.size] * 2)
-        with suppress(RuntimeError):
-            plain.load_state_dict(built.state_dict())
-            if torch.allclose(plain.eval()(x), built.eval()(x), atol=1e-4):
-                return replace(self, network=network)
-        raise InputError(
-            f"The network in {self.model} differs from timm's {network.name}, so a run could not rebuild it. "
-            "Choose another --model, or use it as --encoder."
-        )
+# %% ../../nbs/8_app/03a_training_plan.ipynb #16e8dec6
+def _pretrained_recipe(plan: Plan) -> tuple[str, float, int]:
+    if plan.own or plan.flags.path == "frozen":
+        return "adam", 1e-3, 256
+    if not plan.batch_norm:
+        return "adamw", 1.5e-5, 32
+    return ("adamw", 5e-4, 32) if plan.corrects else ("sgd", 0.01, 32)
 
-    def settings(self, count: int) -> dict[str, Any]:
-        "Arguments of `train_classifier` for this many examples."
-        from noisyrep.training.dividemix import DivideMix, DivideMixOptions
 
-        kind, steps = find_method(self.method), self.network.preprocessing
-        lr, full = kind.recipe.lr, kind.recipe.batch_size
-        if self.pretrained:
-            lr, full = 0.01, 32
-        elif steps and self.network.name == "mlp":  # thousands of inputs, and no batch norm to steady it
-            lr = min(lr, 0.02)
-        size = min(full, 32 if steps and steps.size > 128 else full, max(8, count // 16))
-        options = {}
-        if issubclass(kind, DivideMix):  # its warm-up has batches of twice the size
-            needed = (60 if self.pretrained else 300) / math.ceil(count / (2 * size)) / self.epochs
-            options["warm_up"] = min(0.4, max(DivideMixOptions.warm_up, needed))
-        rate = round(lr * math.sqrt(size / full), 6)
-        return {
-            "method": self.method,
-            "epochs": self.epochs,
-            "batch_size": size,
-            "lr": rate,
-            "options": options,
-        }
+def training_settings(plan: Plan, count: int) -> dict[str, Any]:
+    "Arguments of `train_classifier` for this many examples."
+    from noisyrep.training.dividemix import DivideMix, DivideMixOptions
+
+    kind, steps = find_method(plan.method), plan.network.preprocessing
+    settings: dict[str, Any] = {"method": plan.method, "epochs": plan.epochs, "options": {}}
+    lr, full = kind.recipe.lr, kind.recipe.batch_size
+    if plan.flags.start:
+        settings["optimiser"], lr, full = _pretrained_recipe(plan)
+    elif steps and plan.network.name == "mlp":  # thousands of inputs, and no batch norm to steady it
+        lr = min(lr, 0.02)
+    size = min(full, 32 if steps and steps.size > 128 else full, max(8, count // 16))
+    if issubclass(kind, DivideMix):  # its warm-up has batches of twice the size
+        needed = (60 if plan.flags.start else 300) / math.ceil(count / (2 * size)) / plan.epochs
+        settings["options"]["warm_up"] = min(0.4, max(DivideMixOptions.warm_up, needed))
+    return settings | {"batch_size": size, "lr": float(f"{lr * math.sqrt(size / full):.4g}")}

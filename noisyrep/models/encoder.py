@@ -45,17 +45,23 @@ def _precision(checkpoint: Checkpoint, device: str) -> str:
     return best
 
 
+def encoder_size(checkpoint: Checkpoint, pictures: Sequence[Picture], wanted: int | None) -> int:
+    "The input size for these images, or the nearest possible to the one wanted."
+    size = wanted or checkpoint.pixels[0]
+    if checkpoint.config.get("model_type") == "dinov2":
+        patch = checkpoint.config["patch_size"]
+        size = patch * max(1, round((wanted or min(size, max(168, typical_side(pictures)))) / patch))
+        if wanted and size != wanted:
+            warn(f"The image size is {size} px, as the encoder needs a multiple of {patch}.")
+    return size
+
+
 def choose_encoder(name: str, pictures: Sequence[Picture], image_size: int | None, device: str) -> Encoder:
     "The settings that suit these images and this machine."
     if image_size is not None and not 16 <= image_size <= 2048:
         raise InputError(f"--image-size is {image_size}. Give a number of pixels from 16 to 2048.")
     checkpoint = find_checkpoint(name)
-    size = image_size or checkpoint.pixels[0]
-    if checkpoint.config.get("model_type") == "dinov2":
-        patch = checkpoint.config["patch_size"]
-        size = patch * max(1, round((image_size or min(size, max(168, typical_side(pictures)))) / patch))
-        if image_size and size != image_size:
-            warn(f"The image size is {size} px, as the encoder needs a multiple of {patch}.")
+    size = encoder_size(checkpoint, pictures, image_size)
     return Encoder(checkpoint.name, checkpoint.revision, size, _precision(checkpoint, device))
 
 # %% ../../nbs/4_models/05_encoder.ipynb #08564f88

@@ -7,11 +7,14 @@ __all__ = []
 
 # %% ../../nbs/4_models/03_pretrained.ipynb #adf4a98f
 import inspect
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from ..base.errors import InputError, first_line, some
 from .checkpoints import Checkpoint
@@ -36,44 +39,69 @@ def _quiet_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _from_transformers(checkpoint: Checkpoint, size: int, device: str) -> _Forward:
-    from transformers import AutoModel
+class TransformersBody(nn.Module):
+    "Maps (n, 3, size, size) normalised images to features. `recipe` is JSON that says how to build it again."
 
-    with _quiet_transformers():
-        model, report = AutoModel.from_pretrained(
-            checkpoint.folder,
-            dtype=torch.float32,
-            trust_remote_code=False,
-            weights_only=True,
-            output_loading_info=True,
-        )
-    if missing := [
-        name for name in report["missing_keys"] if "pooler" not in name and "mask_token" not in name
-    ]:
-        raise ValueError(f"it lacks the weights {some(sorted(missing), 3)}")
-    pools = not any("pooler" in name for name in report["missing_keys"])
-    model = getattr(model, "vision_model", model)  # the image half of CLIP and its kin
-    if "pixel_values" not in (accepted := inspect.signature(model.forward).parameters):
-        raise ValueError("it does not take images")
-    if hasattr(model.config, "mask_ratio"):
-        model.config.mask_ratio = 0.0
-    if model.config.model_type == "dinov2":
-        positions = model.embeddings.position_embeddings
-        positions.data = torch.from_numpy(
-            resize_positions(positions.data[0].numpy(), size // model.config.patch_size)
-        )[None]
-    options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in accepted else {}
-    has_token = any("cls_token" in name for name, _ in model.named_parameters())
-    model.eval().to(device)
+    def __init__(self, model: Any, pools: bool) -> None:
+        super().__init__()
+        config = json.loads(model.config.to_json_string(use_diff=False))
+        config.pop("_name_or_path", None)
+        self.recipe, self.pools = {"config": config, "pools": pools}, pools
+        self.model = model = getattr(model, "vision_model", model)  # the image half of CLIP and its kin
+        if "pixel_values" not in (accepted := inspect.signature(model.forward).parameters):
+            raise ValueError("it does not take images")
+        if hasattr(model.config, "mask_ratio"):
+            model.config.mask_ratio = 0.0
+        self.options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in accepted else {}
+        self.has_token = any("cls_token" in name for name, _ in model.named_parameters())
 
-    def forward(x: torch.Tensor) -> torch.Tensor:
-        output = model(pixel_values=x, **options)
-        if pools and output.get("pooler_output") is not None:
+    @classmethod
+    def pretrained(cls, checkpoint: Checkpoint, size: int) -> "TransformersBody":
+        "With a checkpoint's weights."
+        from transformers import AutoModel
+
+        with _quiet_transformers():
+            model, report = AutoModel.from_pretrained(
+                checkpoint.folder,
+                dtype=torch.float32,
+                trust_remote_code=False,
+                weights_only=True,
+                output_loading_info=True,
+            )
+        if missing := [
+            name for name in report["missing_keys"] if "pooler" not in name and "mask_token" not in name
+        ]:
+            raise ValueError(f"it lacks the weights {some(sorted(missing), 3)}")
+        if model.config.model_type == "dinov2":
+            positions, side = model.embeddings.position_embeddings, size // model.config.patch_size
+            positions.data = torch.from_numpy(resize_positions(positions.data[0].numpy(), side))[
+                None
+            ].contiguous()
+            model.config.image_size = size
+        return cls(model, not any("pooler" in name for name in report["missing_keys"]))
+
+    @classmethod
+    def blank(cls, recipe: dict[str, Any]) -> "TransformersBody":
+        "With random weights."
+        from transformers import CONFIG_MAPPING, AutoModel
+
+        with _quiet_transformers():
+            config = CONFIG_MAPPING[recipe["config"]["model_type"]].from_dict(
+                json.loads(json.dumps(recipe["config"]))
+            )
+            model = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
+        return cls(model, recipe["pools"])
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        output = self.model(pixel_values=x, **self.options)
+        if self.pools and output.get("pooler_output") is not None:
             return output.pooler_output.flatten(1)
         hidden = output.last_hidden_state
-        return hidden.mean((2, 3)) if hidden.ndim == 4 else hidden[:, 0] if has_token else hidden.mean(1)
+        return hidden.mean((2, 3)) if hidden.ndim == 4 else hidden[:, 0] if self.has_token else hidden.mean(1)
 
-    return forward
+
+def _from_transformers(checkpoint: Checkpoint, size: int, device: str) -> _Forward:
+    return TransformersBody.pretrained(checkpoint, size).eval().to(device)
 
 
 def _from_timm(checkpoint: Checkpoint, size: int, device: str) -> _Forward:

@@ -73,14 +73,19 @@ class StoredNetwork:
     preprocessing: Preprocessing | None  # None if it takes rows of numbers
     n_members: int = 0
     arrays: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    recipe: dict[str, Any] | None = None  # of a network that transformers builds
 
     def build(self, n_classes: int) -> Any:
         "A `Network` of this shape, with random weights."
         from torch import nn
 
-        from noisyrep.models.networks import make_network
+        from noisyrep.models.networks import count_features, make_network
+        from noisyrep.models.pretrained import TransformersBody
         from noisyrep.models.small_networks import Network, widened
 
+        if self.preprocessing and self.recipe:
+            own = TransformersBody.blank(self.recipe)
+            return Network(own, count_features(own, self.preprocessing.size), n_classes)
         if self.preprocessing:
             return make_network(self.name, n_classes, width=self.width, image_size=self.preprocessing.size)
         [hidden], inputs = widened(self.width, 256), len(self.arrays["centre"])
@@ -114,8 +119,8 @@ class StoredNetwork:
         marks = {"seen": np.unique(seen), "seen_trusted": np.unique(seen_trusted)}
         return replace(self, n_members=len(bodies), arrays=self.arrays | weights | marks)
 
-    @cached_property
-    def _bodies(self) -> list[Any]:
+    def new_bodies(self) -> list[Any]:
+        "The bodies with their stored weights, built anew."
         import torch
 
         try:
@@ -132,6 +137,10 @@ class StoredNetwork:
             ) from error
         return bodies
 
+    @cached_property
+    def _bodies(self) -> list[Any]:
+        return self.new_bodies()
+
     def features(self, raw: Raw, device: str) -> np.ndarray:
         "(n, d) features of examples that can all be read."
         bodies = [body.to(device) for body in self._bodies]
@@ -140,10 +149,11 @@ class StoredNetwork:
     def to_json(self) -> dict[str, Any]:
         "All but the arrays, as plain values."
         steps = self.preprocessing and asdict(self.preprocessing)
-        return {"name": self.name, "width": self.width, "preprocessing": steps, "n_members": self.n_members}
+        plain = {"name": self.name, "width": self.width, "preprocessing": steps, "n_members": self.n_members}
+        return plain | ({"recipe": self.recipe} if self.recipe else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], arrays: dict[str, np.ndarray]) -> StoredNetwork:
         "The reverse of `to_json`."
         steps = stored["preprocessing"] and Preprocessing(**stored["preprocessing"])
-        return cls(stored["name"], stored["width"], steps, stored["n_members"], arrays)
+        return cls(stored["name"], stored["width"], steps, stored["n_members"], arrays, stored.get("recipe"))
