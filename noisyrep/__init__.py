@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .app.pipeline import embed, fit
+    from .app.pretraining import pretrain
     from .app.probing import probe
     from .app.run import Run, load
     from .base.errors import InputError
@@ -24,6 +25,7 @@ __all__ = [
     "fit",
     "load",
     "predictive_power",
+    "pretrain",
     "probe",
 ]
 
@@ -36,6 +38,7 @@ _MODULES = {
     "fit": "app.pipeline",
     "load": "app.run",
     "predictive_power": "probes.predictive_power",
+    "pretrain": "app.pretraining",
     "probe": "app.probing",
 }
 

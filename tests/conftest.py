@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 from hypothesis import settings
 from PIL import Image
+from typer.testing import CliRunner
+
+from noisyrep.app.cli import app
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -73,6 +76,24 @@ def checkout_copy(tmp_path_factory):
         return target
 
     return copy
+
+
+@pytest.fixture
+def one_thread():
+    "Threads only slow networks of this size down."
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+def command(line):
+    "Runs a command in this process, and returns what it prints."
+    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 @pytest.fixture

@@ -19,6 +19,11 @@ def test_the_report_shows_the_run(browser, photos, encoder, tmp_path):
     assert page.locator(".heat tr", has=page.locator("[scope=row][title=red]")).locator(
         "td"
     ).all_inner_texts() == ["", "20", "80"]
+    advice = run.summary["advice"]
+    assert (
+        page.inner_text("#advice pre") == advice["command"] == "noisyrep fit DATA --out RUN --encoder ENCODER"
+    )
+    assert "About 20% of the 90 labels" in page.inner_text("#advice") and advice["path"] == "frozen"
     assert page.locator("#noisiest tr").count() == 4
     pictures = page.evaluate("[...document.images].map(image => [image.alt, image.naturalWidth])")
     assert pictures == [[name, 24] for name in run.labels.id[:18]]

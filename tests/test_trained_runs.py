@@ -12,32 +12,20 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import COLOURS
+from conftest import COLOURS, command
 from PIL import Image
-from typer.testing import CliRunner
 
 import noisyrep
 from noisyrep import InputError
 from noisyrep.app import inputs as inputs_module
-from noisyrep.app.cli import app
-from noisyrep.app.trained_path import CHECKPOINTS
+from noisyrep.app.trainer import CHECKPOINTS
 from noisyrep.data.benchmarks import BENCHMARKS
 from noisyrep.data.parts import Benchmark, Preprocessing, make_part
 from noisyrep.training import classifier
 from noisyrep.training.folder import TrainingFolder
 
+pytestmark = pytest.mark.usefixtures("one_thread")
 TINY = {"path": "scratch", "model": "mlp", "width": 0.05, "image_size": 16, "epochs": 3}
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    "Threads only slow networks of this size down."
-    import torch
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
 
 
 @pytest.fixture
@@ -55,12 +43,6 @@ def more_photos(photos):
 def features(blobs, tmp_path):
     np.savez(tmp_path / "f.npz", features=1e4 * blobs[0] + 1e6, labels=blobs[2])
     return tmp_path / "f.npz"
-
-
-def command(line):
-    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
 
 
 def trusted_file(path, folder, step=1):
@@ -109,6 +91,7 @@ def test_fine_tuning_starts_from_the_weights_and_outlives_their_folder(photos, t
     run = noisyrep.fit(
         photos, tmp_path / "run", path="finetune", model=tmp_path / "net", image_size=16, epochs=1
     )
+    assert run.summary["settings"]["training"]["labels"] == "corrected"
     name, weights = max(source.named_parameters(), key=lambda pair: pair[1].numel() * (pair[1].ndim == 4))
     tuned = run._model.inputs.network.arrays[f"0.{name}"]
     assert 0.9 < np.corrcoef(tuned.ravel(), weights.detach().ravel().numpy())[0, 1] < 1
@@ -180,6 +163,9 @@ def test_a_training_that_diverges_is_repeated_more_gently(features, tmp_path, mo
         ({"width": float("nan")}, "--width is nan"),
         ({"model": "cnn", "image_size": 16}, "at least 28 px"),
         ({"path": "finetune", "model": "cnn"}, "no pretrained weights"),
+        ({"path": "frozen", "regulariser": True}, "the frozen path trains none"),
+        ({"path": "frozen", "augment": True, "model": "cnn"}, "takes no --model"),
+        ({"path": "finetune", "encoder": "./nowhere"}, "no encoder folder"),
         ({"device": "abacus"}, "Unknown device"),
     ],
 )
@@ -238,19 +224,22 @@ from noisyrep.app.cli import main
 own = f"rank-{os.environ['RANK']}"
 run = noisyrep.fit("photos", f"{own}/run", path="scratch", model="mlp", width=0.05, image_size=16, epochs=3)
 assert run.summary["test_accuracy"] == 1
+noisyrep.pretrain("photos", f"{own}/enc", method="moco", model="mlp", width=0.05, image_size=16, epochs=1)
+tuned = noisyrep.fit("photos", f"{own}/tuned", path="finetune", encoder="rank-0/enc", epochs=1)
+assert tuned.summary["test_accuracy"] == 1
 sys.argv[1:] = f"embed photos/train --encoder rank-0/run --out {own}/f.npz".split()
 main()
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_two_ranks_fit_and_embed_and_only_one_writes(more_photos, tmp_path):
+def test_two_ranks_fit_pretrain_and_embed_and_only_one_writes(more_photos, tmp_path):
     photos = more_photos
     (photos / "train/red/broken.jpg").write_text("rubbish")  # in the second rank's share
     (tmp_path / "both.py").write_text(BOTH_RANKS)
     result = torchrun(tmp_path, "both.py")
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("Wrote") == result.stderr.count("holds splits") == 1
+    assert (result.stdout.count("Wrote"), result.stderr.count("holds splits")) == (1, 3)
     assert not (tmp_path / "rank-1").exists()
     summary, shared = noisyrep.load(tmp_path / "rank-0/run").summary, np.load(tmp_path / "rank-0/f.npz")
     assert summary["n_flagged"] == 42 and summary["skipped"][0]["id"] == "red/broken.jpg"

@@ -7,7 +7,9 @@ __all__ = []
 
 # %% ../../nbs/8_app/20_cli.ipynb #c99172b8
 import io
+import json
 import logging
+import shlex
 import sys
 import time
 from contextlib import redirect_stderr, redirect_stdout
@@ -45,12 +47,24 @@ _Encoder = Annotated[
     str | None,
     typer.Option(
         metavar="NAME_OR_DIR",
-        help=f"A Hugging Face or timm model, a folder or a run. [default: {DEFAULT_ENCODER}]",
+        help=f"A Hugging Face or timm model, a run, or from pretrain. [default: {DEFAULT_ENCODER}]",
     ),
 ]
 _ImageSize = Annotated[
     int | None, typer.Option(metavar="PX", help="The network's input size. [default: from the images]")
 ]
+_Model = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="From 'noisyrep list models', timm, torchvision or the Hub. [default: from the data]",
+    ),
+]
+_Width = Annotated[
+    float | None,
+    typer.Option(metavar="W", help="Multiplies the channels of a network from scratch. [default: 1]"),
+]
+_Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same result.")]
 _Device = Annotated[
     str | None, typer.Option(metavar="D", help="cpu, cuda or cuda:N. [default: the best present]")
 ]
@@ -105,25 +119,29 @@ def _fit(
             metavar="NAME", help="frozen keeps the encoder as it is; finetune and scratch train a network."
         ),
     ] = "frozen",
-    model: Annotated[
+    model: _Model = None,
+    method: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
-            help="From 'noisyrep list models', timm or torchvision. [default: from the data]",
+            help="From 'noisyrep list methods'. [default: ce, on corrected labels if pretrained]",
         ),
     ] = None,
-    method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="From 'noisyrep list methods'. [default: ce]")
-    ] = None,
     epochs: Annotated[
-        int | None, typer.Option(metavar="N", help="Passes over the data. [default: 30; 10 to fine-tune]")
+        int | None, typer.Option(metavar="N", help="Passes over the data. [default: 30; 10 if pretrained]")
     ] = None,
-    width: Annotated[
-        float | None,
-        typer.Option(metavar="W", help="Multiplies the channels of a network from scratch. [default: 1]"),
-    ] = None,
+    width: _Width = None,
+    regulariser: Annotated[
+        bool, typer.Option("--regulariser", help="Keep a network from memorising wrong labels.")
+    ] = False,
+    down_sample: Annotated[
+        bool, typer.Option("--down-sample", help="Fit the classifier on equally many examples of each label.")
+    ] = False,
+    augment: Annotated[
+        bool, typer.Option("--augment", help="On the frozen path, train on freshly augmented images.")
+    ] = False,
     device: _Device = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same result.")] = 0,
+    seed: _Seed = 0,
 ) -> None:
     "Fit a classifier, rank the wrong labels and write a report."
     from noisyrep.app.pipeline import fit
@@ -143,6 +161,9 @@ def _fit(
         method=method,
         epochs=epochs,
         width=width,
+        regulariser=regulariser,
+        down_sample=down_sample,
+        augment=augment,
         device=device,
         seed=seed,
     )
@@ -151,6 +172,8 @@ def _fit(
     print(f"About {summary['noise_rate']:.1%} of the labels are wrong; {summary['n_flagged']:,} are flagged")
     if "test_accuracy" in summary:
         print(f"Test accuracy {summary['test_accuracy']:.1%}")
+    if advice := summary["advice"]:
+        print(f"Advice: {advice['headline']} The report says why.")
     print(f"Labels: {run.folder / 'labels.csv'}\nReport: {run.report}")
 
 
@@ -189,6 +212,51 @@ def _embed(
     print(f"Wrote {features.shape[1]:,} features of {len(features):,} examples to {out}")
 
 
+@app.command("pretrain")
+def _pretrain(
+    data: Annotated[
+        Path,
+        typer.Argument(
+            metavar="DATA", help="A folder of images, a table of their paths, or a benchmark's name."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write. The same command resumes.")],
+    method: Annotated[str, typer.Option(metavar="NAME", help="simclr or moco.")] = "simclr",
+    model: _Model = None,
+    epochs: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Passes over the data. [default: 100 to 300, from its size]"),
+    ] = None,
+    width: _Width = None,
+    image_size: _ImageSize = None,
+    device: _Device = None,
+    seed: _Seed = 0,
+) -> None:
+    "Train an encoder on images that need no labels."
+    from noisyrep.app.pretraining import pretrain
+
+    folder = pretrain(
+        data,
+        out,
+        method=method,
+        model=model,
+        epochs=epochs,
+        width=width,
+        image_size=image_size,
+        device=device,
+        seed=seed,
+    )
+    if rank():
+        return
+    summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+    print(f"Pretrained on {summary['n_examples']:,} images")
+    if "knn_accuracy" in summary:
+        print(f"Nearest neighbours predict {summary['knn_accuracy']:.1%} of a sample of the given labels")
+    print(
+        f"Log: {folder / 'metrics.csv'}\nNext: noisyrep fit DATA --out RUN --encoder {shlex.quote(str(out))}"
+    )
+
+
 @app.command("probe")
 def _probe(
     data: _Data,
@@ -202,7 +270,7 @@ def _probe(
     id_column: Annotated[str, typer.Option(metavar="NAME", help="The column of ids.")] = "id",
     image_size: _ImageSize = None,
     device: _Device = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same result.")] = 0,
+    seed: _Seed = 0,
 ) -> None:
     "Rank encoders and runs by how well they predict trusted labels."
     from noisyrep.app.probing import probe

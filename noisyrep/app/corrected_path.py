@@ -7,9 +7,9 @@ __all__ = []
 
 # %% ../../nbs/8_app/03d_corrected_path.ipynb #93aa2839
 import numpy as np
+
 from .frozen_path import Outcome, fit_heads
 from .trainer import FEWEST_TO_TRAIN, Trainer, own_head
-
 from ..base.errors import InputError
 from ..base.progress import log
 

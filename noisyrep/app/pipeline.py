@@ -19,17 +19,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from .advice import advise
+
 from .corrected_path import learn_after_judging
 from .flags import Flags
 from .frozen_path import Task, frozen_outcome, warn_of_down_sampling
-from .summary import findings, provenance, scores
-from .trainer import Trainer, checkpoints
-
 from .inputs import Inputs
 from .model import Model
 from .report import Preview, previews, render_report
 from .run import RUN_FORMAT, Run, check_out_file, check_run_folder
+from .summary import findings, provenance, scores
 from .trained_path import learn
+from .trainer import Trainer, checkpoints
 from .training_plan import Plan
 from ..base.device import pick_device
 from ..base.errors import InputError, some
@@ -211,6 +212,8 @@ def fit_examples(
         summary["n_fitted"] = int(task.taught.sum())
         summary |= scores(model, test, tested) if test and tested else {}
         summary |= {"skipped": skipped, "warnings": warnings} | provenance(inputs, settings)
+        kind = "images" if isinstance(train.content, list) else "table" if inputs.columns else "features"
+        summary["advice"] = advise(outcome, task, kind, summary["settings"])
         page = render_report(summary, table, train.ids, preview or previews(train))
         return _write(folder, table, summary, model, page)
 

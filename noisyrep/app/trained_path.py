@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from .frozen_path import Outcome, Task
-from .trainer import FEWEST_TO_TRAIN, Trainer, own_head
 
+from .frozen_path import Outcome, Task
 from .halves import deal_halves, judge_halves
+from .trainer import FEWEST_TO_TRAIN, Trainer, own_head
 from ..base.errors import InputError
 from ..base.progress import log, warn
 from ..base.ranks import from_first

@@ -16,7 +16,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .flags import Flags
-
 from .inputs import Inputs, own_encoder
 from ..base.device import pick_device
 from ..base.errors import InputError

@@ -123,7 +123,8 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     if folder.is_dir():
         if not _is_complete(folder):
             raise InputError(
-                f"{folder} is no encoder: it needs config.json and weights. Use save_pretrained."
+                f"{folder} is no encoder: it needs config.json and weights. "
+                "Use save_pretrained, or let its noisyrep pretrain finish."
             )
         found = Checkpoint(str(folder.resolve()), _content_hash(folder), folder)
         if revision not in (None, found.revision):
