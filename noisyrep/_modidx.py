@@ -347,6 +347,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                'noisyrep/app/trainer.py'),
                                       'noisyrep.app.trainer.Trainer.train': ('8_app/trainer.html#trainer.train', 'noisyrep/app/trainer.py'),
                                       'noisyrep.app.trainer._contrastive': ('8_app/trainer.html#_contrastive', 'noisyrep/app/trainer.py'),
+                                      'noisyrep.app.trainer._with_fixed_statistics': ( '8_app/trainer.html#_with_fixed_statistics',
+                                                                                       'noisyrep/app/trainer.py'),
                                       'noisyrep.app.trainer.checkpoints': ('8_app/trainer.html#checkpoints', 'noisyrep/app/trainer.py'),
                                       'noisyrep.app.trainer.digest': ('8_app/trainer.html#digest', 'noisyrep/app/trainer.py'),
                                       'noisyrep.app.trainer.linear_start': ('8_app/trainer.html#linear_start', 'noisyrep/app/trainer.py'),

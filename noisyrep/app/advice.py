@@ -197,7 +197,8 @@ def _down_sampling_tips(case: Situation, outcome: Outcome, task: Task, command: 
         return []
     reason = (
         f"The commonest label has {most / fewest:.1f} times as many examples as the rarest, and {cause}. "
-        "If the true classes are about equally common, down-sampling is worth trying."
+        "If the true classes are about equally common, down-sampling is worth trying. "
+        "A few --trusted labels of each class would settle it."
     )
     return [_tip("down-sample", reason, f"{command} --down-sample")]
 

@@ -115,6 +115,18 @@ def until_stable(run: Callable[[Path], Any], settings: dict[str, Any], home: Pat
     raise InputError(f"{name} diverges on this data at every rate. Choose another --model or --method.")
 
 
+def _with_fixed_statistics(network: Any) -> Any:
+    from torch import nn
+
+    def still(layer: Any, _: Any) -> None:
+        layer.eval()
+
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.register_forward_pre_hook(still)
+    return network
+
+
 def _contrastive(own: OwnEncoder) -> Any:
     import torch
 
@@ -186,7 +198,7 @@ class Trainer:
         shared: dict[str, Any] = {"out": out, "device": self.device, "seed": self.task.seed}
         if self.plan.corrects and flags.path == "finetune":
             return train(
-                channels_last(build(labels.k)),
+                channels_last(build(labels.k) if own else _with_fixed_statistics(build(labels.k))),
                 data,
                 loss="ce",
                 schedule=cosine_schedule(0.1),

@@ -170,7 +170,7 @@ def _pretrained_recipe(plan: Plan) -> tuple[str, float, int]:
         return "adam", 1e-3, 256
     if not plan.batch_norm:
         return "adamw", 1.5e-5, 32
-    return ("adamw", 5e-4, 32) if plan.corrects else ("sgd", 0.01, 32)
+    return ("adamw", 5e-5, 32) if plan.corrects else ("sgd", 0.01, 32)
 
 
 def training_settings(plan: Plan, count: int) -> dict[str, Any]:
