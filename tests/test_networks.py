@@ -96,3 +96,22 @@ def test_a_very_narrow_network_trains_with_channels_last(name):
     for size in (8, 16, 6, 10):
         network(torch.randn(size, 3, 16, 16).contiguous(memory_format=torch.channels_last)).sum().backward()
     assert all(each.grad.isfinite().all() for each in network.parameters())
+
+
+@pytest.mark.parametrize("kind", ["vit", "resnet", "clip"])
+def test_a_network_of_transformers_is_rebuilt_from_its_recipe(kind, tmp_path):
+    import transformers
+
+    small = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    vision, text = small | {"image_size": 32, "patch_size": 8}, small | {"vocab_size": 9}
+    options = {
+        "vit": vision,
+        "resnet": {"embedding_size": 8, "hidden_sizes": [16], "depths": [1]},
+        "clip": {"vision_config": vision, "text_config": text},
+    }
+    config = transformers.AutoConfig.for_model(kind, **options[kind])
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
+    body, x = make_network(str(tmp_path), 3, image_size=16, pretrained=True).body, torch.randn(2, 3, 16, 16)
+    again = type(body).blank(json.loads(json.dumps(body.recipe)))
+    again.load_state_dict(body.state_dict())
+    assert torch.equal(again.eval()(x), body.eval()(x))

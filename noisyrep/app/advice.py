@@ -112,7 +112,7 @@ def _choose(case: Situation) -> tuple[str, bool, str]:
         return "frozen", False, _WHY["clear"]
     if noise > _HEAVY:
         return "frozen", False, _WHY["heavy"]
-    if case.n_labels < max(1000, 20 * case.n_classes):
+    if case.n_labels < max(2000, 20 * case.n_classes):
         return "frozen", False, _WHY["few"]
     return "finetune", not light, _WHY["light" if light else "noisy"]
 

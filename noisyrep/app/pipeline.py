@@ -19,8 +19,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .advice import advise
 
+from .advice import advise
 from .corrected_path import learn_after_judging
 from .flags import Flags
 from .frozen_path import Task, frozen_outcome, warn_of_down_sampling
@@ -137,15 +137,10 @@ def _training_inputs(
 ) -> tuple[Inputs, Inputs | None]:  # the model's; the frozen start or guide of the training
     pick_device(device)
     before = Inputs() if plan.network.preprocessing else Inputs.suited_to(train, None, size, device)
+    inputs, guide = replace(before, network=plan.network), plan.flags.encoder
     if plan.flags.start:
-        frozen = from_first(lambda: plan.frozen_start(train, device))
-    else:
-        frozen = (
-            from_first(lambda: _frozen_inputs(train, plan.flags.encoder, None, device))
-            if plan.flags.encoder
-            else None
-        )
-    return replace(before, network=plan.network), frozen
+        return inputs, from_first(lambda: plan.frozen_start(train, device))
+    return inputs, from_first(lambda: _frozen_inputs(train, guide, None, device)) if guide else None
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #fb02ecae
 def _how_trained(plan: Plan, frozen: Inputs | None) -> dict[str, Any]:
@@ -182,9 +177,8 @@ def fit_examples(
     "The part of `fit` that follows reading."
     trusted, dropped = verified or read_trusted([], train.ids, "id")
     device, seed = settings["device"], settings["seed"]
-    features = (frozen.features if frozen else inputs.before_network if plan else inputs.features)(
-        train, device, shared=True
-    )
+    read = frozen.features if frozen else inputs.before_network if plan else inputs.features
+    features = read(train, device, shared=True)
     kept = ~dropped[features.rows]
     x: Any = features.x if kept.all() else take(features.x, np.flatnonzero(kept))
     rows = features.rows[kept]

@@ -169,7 +169,7 @@ def pretrain(
             f"({training['epochs']:,} epochs, {steps.size} px, {place})"
         )
         images = plan.network.source(found.x, place)
-        shared = {
+        shared: dict[str, Any] = {
             "monitor": _monitor(images, examples.labels[found.rows], seed),
             "device": place,
             "seed": seed,

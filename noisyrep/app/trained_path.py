@@ -10,7 +10,6 @@ __all__ = []
 
 # %% ../../nbs/8_app/03c_trained_path.ipynb #b79ae3af
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np

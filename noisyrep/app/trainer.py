@@ -193,7 +193,7 @@ class Trainer:
         flags, own, part = self.plan.flags, self.plan.own, Labelled((self.source, labels.best)).take(rows)
         data, encoder, regulariser = (part.source, part.targets), None, None
         if flags.regulariser:
-            encoder = own and _contrastive(own)
+            encoder = _contrastive(own) if own else None
             regulariser = StructureRegulariser(None if own or self.frozen is None else self.frozen[rows])
         shared: dict[str, Any] = {"out": out, "device": self.device, "seed": self.task.seed}
         if self.plan.corrects and flags.path == "finetune":
