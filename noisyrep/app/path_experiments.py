@@ -110,11 +110,11 @@ def _learning_paths(shared: Mapping[str, Any]) -> Iterator[Setting]:
     full, smoke = shared["full_grid"], shared["preset"] == "smoke"
     for encoder in ("simclr", "moco"):
         yield _setting(shared, ("cifar10", "symmetric", 0, encoder, "frozen"), "probe", measure="encoder")
-    rates = {"cifar10": (0, 0.6) if smoke else (0, 0.2, 0.4, 0.6, 0.8)}
+    rates: dict[str, tuple[float, ...]] = {"cifar10": (0, 0.6) if smoke else (0, 0.2, 0.4, 0.6, 0.8)}
     if full:
         rates |= {"cifar100": (0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9), "dogcat": (0, 0.1, 0.2, 0.3, 0.4)}
     others = [*[("dinov2", "cached")] * bool(shared["dinov2"]), ("simclr", "cached"), ("moco", "frozen")]
-    rows = [
+    rows: list[tuple[Any, ...]] = [
         (dataset, "symmetric", rate, *start)
         for dataset in rates
         for start, rate in product((*others, *_STARTS), rates[dataset])

@@ -132,7 +132,10 @@ def _measure_map(run: RunContext, stage: Stage, train: _Sample, test: _Sample) -
         _encoder(stage, options) if options["path"] == "frozen" else _train(run, stage, train, test)[0].model
     )
     rows = np.sort(stream(run.seed, "map").permutation(len(train.true))[: options["map_images"]])
-    x, true = (train.inputs if train.public else train.features(model.body))[rows], train.true[rows]
+    x, true = (
+        (train.inputs if train.public else train.features(model.get_submodule("body")))[rows],
+        train.true[rows],
+    )
 
     def save() -> None:
         reduced = PCA(min(50, *x.shape), random_state=0).fit_transform(x)

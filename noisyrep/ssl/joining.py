@@ -72,7 +72,7 @@ def _over_ranks(
     return (values if bias is None else values + bias).to(x.dtype).movedim(-1, 1)
 
 
-def _in_groups(groups: int, x: Tensor, *running: Tensor | None, **settings: Any) -> Tensor:
+def _in_groups(groups: int, x: Tensor, *running: Any, **settings: Any) -> Tensor:
     settings["momentum"] = 1 - (1 - settings["momentum"]) ** (1 / groups)
     sizes = [len(range(group, len(x), groups)) for group in range(groups)]
     return torch.cat([nn.functional.batch_norm(part, *running, **settings) for part in x.split(sizes)])

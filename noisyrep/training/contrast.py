@@ -101,12 +101,13 @@ class MoCo(SimCLR):
         self.queue = state["queue"].to(self.queue)
 
     def before_fit(self) -> None:
-        self.pairs = list(self.key_network.parameters()), list(self.learn.model.parameters())
+        self.slow: list[Tensor] = list(self.key_network.parameters())
+        self.fast: list[Tensor] = list(self.learn.model.parameters())
 
     @torch.no_grad()
     def _keys(self, views: Tensor, groups: int, order: Tensor) -> Tensor:
         "Of the whole batch."
-        torch._foreach_lerp_(*self.pairs, 1 - self.momentum)
+        torch._foreach_lerp_(self.slow, self.fast, 1 - self.momentum)
         shuffle = torch.randperm(len(views := joined(views)), generator=self.generator).to(views.device)
         with norm_in_groups(groups), autocast(views.device, self.learn.precision):
             keys = self.key_network(views[shuffle[own_rows()][order]])

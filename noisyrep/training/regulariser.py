@@ -81,7 +81,7 @@ class StructureRegulariser(Viewing):
         self._network, self._contrasts = model, self._guide is None and data.augments
         if self._contrasts:
             with evaluating(model):
-                self._layer = last_linear(model, inputs)
+                self._layer: Any = last_linear(model, inputs)
             self._head.append(deepcopy(self._first_head or projection_head(self._layer.weight.shape[1])))
         elif self._guide is not None:
             self._guide = self._guide.to(like.device, like.dtype)
