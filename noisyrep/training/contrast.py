@@ -11,14 +11,14 @@ from copy import deepcopy
 from typing import Any
 
 import torch
-from ..ssl.augmentation import Draws, apply_draws
-from ..ssl.contrastive import info_nce, moco_loss
-from ..ssl.joining import joined, norm_in_groups, norm_over_ranks, own_rows, whole_size
 from torch import Tensor, nn
 
 from ..base.errors import InputError
 from ..base.ranks import world_size
 from ..data.labelled import Labelled
+from ..ssl.augmentation import Draws, apply_draws
+from ..ssl.contrastive import info_nce, moco_loss
+from ..ssl.joining import joined, norm_in_groups, norm_over_ranks, own_rows, whole_size
 from ..theory.tools import as_count, as_rate
 from .callbacks import Callback
 from .hardware import autocast
@@ -101,12 +101,13 @@ class MoCo(SimCLR):
         self.queue = state["queue"].to(self.queue)
 
     def before_fit(self) -> None:
-        self.pairs = list(self.key_network.parameters()), list(self.learn.model.parameters())
+        self.slow: list[Tensor] = list(self.key_network.parameters())
+        self.fast: list[Tensor] = list(self.learn.model.parameters())
 
     @torch.no_grad()
     def _keys(self, views: Tensor, groups: int, order: Tensor) -> Tensor:
         "Of the whole batch."
-        torch._foreach_lerp_(*self.pairs, 1 - self.momentum)
+        torch._foreach_lerp_(self.slow, self.fast, 1 - self.momentum)
         shuffle = torch.randperm(len(views := joined(views)), generator=self.generator).to(views.device)
         with norm_in_groups(groups), autocast(views.device, self.learn.precision):
             keys = self.key_network(views[shuffle[own_rows()][order]])

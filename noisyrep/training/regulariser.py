@@ -14,11 +14,6 @@ from copy import copy, deepcopy
 from typing import Any, Literal
 
 import torch
-from ..ssl.contrastive import info_nce
-from ..ssl.encoder import ContrastiveEncoder, projection_head
-from ..ssl.joining import joined, norm_over_ranks
-from ..ssl.structure import check_kind, structure_loss
-from .contrast import Viewing
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
@@ -26,7 +21,12 @@ from ..base.errors import InputError
 from ..base.ranks import total, world_size
 from ..data.labelled import Labelled, arguments, first_tensor
 from ..models.representation import evaluating, last_linear
+from ..ssl.contrastive import info_nce
+from ..ssl.encoder import ContrastiveEncoder, projection_head
+from ..ssl.joining import joined, norm_over_ranks
+from ..ssl.structure import check_kind, structure_loss
 from ..theory.tools import as_rate, as_rows
+from .contrast import Viewing
 from .hardware import autocast
 from .state import load_weights, weights_digest
 
@@ -81,7 +81,7 @@ class StructureRegulariser(Viewing):
         self._network, self._contrasts = model, self._guide is None and data.augments
         if self._contrasts:
             with evaluating(model):
-                self._layer = last_linear(model, inputs)
+                self._layer: Any = last_linear(model, inputs)
             self._head.append(deepcopy(self._first_head or projection_head(self._layer.weight.shape[1])))
         elif self._guide is not None:
             self._guide = self._guide.to(like.device, like.dtype)
