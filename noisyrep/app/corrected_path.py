@@ -6,14 +6,31 @@
 __all__ = []
 
 # %% ../../nbs/8_app/03d_corrected_path.ipynb #93aa2839
+from dataclasses import replace
+
 import numpy as np
 
-from .frozen_path import Outcome, fit_heads
+from .frozen_path import Outcome, Task, fit_heads
 from .trainer import FEWEST_TO_TRAIN, Trainer, own_head
 from ..base.errors import InputError
-from ..base.progress import log
+from ..base.progress import log, warn
+from ..probes.classifier import RobustClassifier
+from ..probes.transition import Labels
 
 # %% ../../nbs/8_app/03d_corrected_path.ipynb #fecd3d65
+def _corrections(task: Task, fitted: RobustClassifier, rows: np.ndarray) -> Labels:
+    labels, unsure = task.corrected(fitted, rows), fitted.flagged_ & (fitted.p_suggested_ < 0.5)
+    if unsure.sum() <= fitted.flagged_.sum() / 2:
+        return labels
+    warn(
+        f"The frozen features are too weak to correct {unsure.sum():,} doubtful labels, so the network "
+        "learns those as given. Consider a robust --method, or another --encoder."
+    )
+    taught = labels.given.copy()
+    taught[rows[unsure]] = task.labels.given[rows[unsure]]
+    return replace(labels, given=taught)
+
+# %% ../../nbs/8_app/03d_corrected_path.ipynb #fcf1d452
 _SAMPLE = 2000
 
 
@@ -26,7 +43,7 @@ def learn_after_judging(trainer: Trainer, frozen: np.ndarray) -> Outcome:
             f"Add more, or {'leave out --down-sample' if task.down_sample else 'use the plain frozen path'}."
         )
     judged, teacher, fitted_on = fit_heads(frozen, task)
-    labels = task.corrected(teacher, fitted_on) if plan.corrects else task.labels
+    labels = _corrections(task, teacher, fitted_on) if plan.corrects else task.labels
     changed = f", with {(labels.best != task.labels.best)[rows].sum():,} labels corrected" * plan.corrects
     doing = "Training the last layer of" if plan.flags.path == "frozen" else "Fine-tuning"
     log.info(f"{doing} {plan.model} on {len(rows):,} examples{changed}")
