@@ -37,7 +37,7 @@ class Stop(Callback):
 def short_run(name, *callbacks, **changes):
     "On 35 images, so that the last batch is too short for two processes to split."
     (images, given), _ = train_script.images(35)
-    verified = np.arange(35) < 9
+    verified = np.arange(35) < 17
     settings = {"epochs": EPOCHS, "batch_size": 16, "precision": "float32", "options": OPTIONS.get(name)}
     return train_classifier(
         train_script.convolutional,

@@ -397,6 +397,16 @@ def test_one_trusted_row_or_all_with_a_class_that_has_no_example(name, trusted):
     assert np.isfinite(run.log["train_loss"]).all()
 
 
+@pytest.mark.parametrize(("name", "classes"), [("mentornet", 4), ("gce", 40)])
+def test_fit_passes_on_the_given_labels_and_the_number_of_classes(name, classes, tmp_path):
+    np.savez(tmp_path / "x.npz", features=X[:400].numpy(), labels=GIVEN if classes == 4 else np.arange(400) % 40)
+    pd.DataFrame({"id": range(80), "label": TRUE[:80]}).to_csv(tmp_path / "checked.csv", index=False)
+    settings = {"path": "scratch", "method": name, "epochs": 2, "trusted": tmp_path / "checked.csv"}
+    summary = fit(tmp_path / "x.npz", out=tmp_path / "run", **settings).summary
+    assert not any("predefined" in warning for warning in summary["warnings"])
+    assert (summary["settings"]["training"]["lr"] < 1e-3) == (classes > 30)
+
+
 def test_the_papers_rows_read_the_official_layouts(tmp_path):
     miniatures.clothing1m(tmp_path)
     miniatures.webvision(tmp_path)

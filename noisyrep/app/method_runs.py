@@ -8,7 +8,7 @@ __all__ = []
 # %% ../../nbs/8_app/15n_method_runs.ipynb #31c674b5
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib import import_module
@@ -23,7 +23,9 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.preprocessing import normalize
 
 from .experiment import RunContext
+from .flags import Flags
 from .theory_on_features import _read
+from .training_plan import Plan, training_settings
 from .vision_runs import _benchmark, _builder
 from ..base.errors import InputError, some
 from ..base.ranks import own_device
@@ -80,20 +82,17 @@ class _Task:
         return np.where(self.verified >= 0, self.verified, self.given)
 
 
-def _train(run: RunContext, task: _Task, build: Callable[[int], Any]) -> Any:
-    options = run.setting.options
+def _train(run: RunContext, task: _Task, build: Callable[[int], Any], settings: Mapping[str, Any]) -> Any:
     return train_classifier(
         build,
         (task.x, task.labels),
-        epochs=options["epochs"],
-        method=options["method"],
         verified=task.verified >= 0,
         given=task.given,
         n_classes=task.n_classes,
         out=run.folder,
         device=own_device(run.device),
         seed=run.seed,
-        **options["training"],
+        **settings,
     )
 
 
@@ -149,8 +148,11 @@ def _cleanlab(run: RunContext, task: _Task) -> tuple[Callable[[Any], Ints], Mask
 
 
 def _perceptron(run: RunContext, task: _Task) -> tuple[Callable[[Any], Ints], Mask | None]:
-    network = StoredNetwork("mlp", run.setting.options["width"], None).scaled_to(task.x)
-    trained = _train(run, replace(task, x=network.source(task.x, run.device)), network.build)
+    options = run.setting.options
+    network = StoredNetwork("mlp", options["width"], None).scaled_to(task.x)
+    plan = Plan(Flags("scratch", method=options["method"], epochs=options["epochs"]), network, "mlp")
+    settings = training_settings(plan, len(task.x), task.n_classes)
+    trained = _train(run, replace(task, x=network.source(task.x, run.device)), network.build, settings)
 
     def predict(new: Any) -> Ints:
         return Seen.of(
@@ -220,7 +222,8 @@ def measure_pictures(run: RunContext) -> dict[str, float]:
         return images_from_part(own, steps, device), own.labels
 
     task, start = _Task(read(part)[0], given, verified, count), _clock(run)
-    trained = _train(run, task, _builder(options, steps.size))
+    settings = {"method": options["method"], "epochs": options["epochs"], **options["training"]}
+    trained = _train(run, task, _builder(options, steps.size), settings)
     if options["tuning_epochs"]:
         tuning = {"epochs": options["tuning_epochs"], "out": run.folder / "fine-tuning"}
         tune_on_trusted(trained.model, read(benchmark.part("clean")), device=device, seed=run.seed, **tuning)

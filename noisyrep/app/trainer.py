@@ -212,7 +212,7 @@ class Trainer:
             )
         # `scratch` trains the network as it is built, pretrained or not, by the method's own schedule.
         shared |= {"path": flags.path if own or flags.path == "frozen" else "scratch", "encoder": encoder}
-        shared |= {"verified": labels.trusted[rows] >= 0, "n_classes": labels.k}
+        shared |= {"verified": labels.trusted[rows] >= 0, "given": labels.given[rows], "n_classes": labels.k}
         return train_classifier(build, data, regulariser=regulariser or False, **shared, **settings)
 
     def train(self, labels: Labels, rows: np.ndarray) -> tuple[list[Any], dict[str, Any]]:
@@ -224,14 +224,15 @@ class Trainer:
             find_method(plan.method).needs_trusted and (labels.trusted[rows] < 0).all()
         ):  # the other half has them
             plan = replace(plan, flags=replace(plan.flags, method="ce"))
-        columns = (column[rows] for column in (self.marks, labels.best, labels.trusted))
+        given = [labels.given] * find_method(plan.method).needs_trusted  # some learn from what was corrected
+        columns = (column[rows] for column in (self.marks, labels.best, labels.trusted, *given))
         guide = (
             self.plan.flags.regulariser
             and self.frozen is not None
             and hashlib.sha256(np.ascontiguousarray(self.frozen).data).hexdigest()
         )
         home = self.home / digest((self.plan, guide, self.task.seed, labels.k), rows, *columns)
-        settings = training_settings(plan, len(rows))
+        settings = training_settings(plan, len(rows), labels.k)
         run = partial(self._run, self._builder(labels, rows), labels, rows, settings)
         return members(until_stable(run, settings, home, plan.model).model), settings
 

@@ -173,13 +173,13 @@ def _pretrained_recipe(plan: Plan) -> tuple[str, float, int]:
     return ("adamw", 5e-5, 32) if plan.corrects else ("sgd", 0.01, 32)
 
 
-def training_settings(plan: Plan, count: int) -> dict[str, Any]:
+def training_settings(plan: Plan, count: int, n_classes: int = 2) -> dict[str, Any]:
     "Arguments of `train_classifier` for this many examples."
     from noisyrep.training.dividemix import DivideMix, DivideMixOptions
 
     kind, steps = find_method(plan.method), plan.network.preprocessing
     settings: dict[str, Any] = {"method": plan.method, "epochs": plan.epochs, "options": {}}
-    lr, full = kind.recipe.lr, kind.recipe.batch_size
+    lr, full = (recipe := kind.recipe_for(n_classes)).lr, recipe.batch_size
     if plan.flags.start:
         settings["optimiser"], lr, full = _pretrained_recipe(plan)
     elif steps and plan.network.name == "mlp":  # thousands of inputs, and no batch norm to steady it

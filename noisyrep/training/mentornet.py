@@ -74,11 +74,11 @@ class MentorNet(StatefulMethod):
     def set_up(self) -> None:
         device, self.verified = self.labels.device, (self.trusted & (self.given >= 0).cpu()).nonzero()[:, 0]
         self.right = (self.given == self.labels)[self.verified]
-        self.learned = self.needs_trusted and len(self.right.unique()) == 2
+        self.learned = self.needs_trusted and bool(min(self.right.sum(), (~self.right).sum()) >= 5)
         if self.needs_trusted and not self.learned:
             warn(
-                "mentornet learns from both right and wrong given labels among the trusted examples. "
-                "These lack one kind, so it uses its predefined mentor."
+                "mentornet needs five trusted labels that confirm the given one, and five that correct it. "
+                "With fewer, it uses its predefined mentor."
             )
         self.taught = torch.where(self.given >= 0, self.given, self.labels) if self.learned else self.labels
         self.memory["mentor"] = Mentor().to(device)
