@@ -159,7 +159,13 @@ def _paper(shared: Mapping[str, Any]) -> Iterator[Setting]:
     if not shared["length"] > 0:
         raise InputError(f"length must be above 0, got {shared['length']}.")
     for given, paper in _published():
-        own = {"noise": "", "tuning_epochs": 0, "width": 1.0, "images": 10**9, "test_images": 10**9} | given
+        own: dict[str, Any] = {
+            "noise": "",
+            "tuning_epochs": 0,
+            "width": 1.0,
+            "images": 10**9,
+            "test_images": 10**9,
+        } | given
         own["epochs"], large = max(2, round(own["epochs"] * shared["length"])), "cifar" not in own["dataset"]
         method, where = own["method"], "-".join(filter(None, (own["dataset"], own["noise"])))
         seconds = own["epochs"] * (3e5 if large else 3500) * _COST.get(method, 1)

@@ -24,7 +24,7 @@ def l2r_weights(
     def loss(logits: Tensor) -> Tensor:
         return knobs @ nn.functional.cross_entropy(logits, labels, reduction="none")
 
-    return favoured(*meta_gradients(model, x, loss, [knobs], trusted, 1.0, precision))
+    return favoured(meta_gradients(model, x, loss, [knobs], trusted, 1.0, precision)[0])
 
 # %% ../../nbs/6_training/16c_l2r.ipynb #803901fa
 class L2R(Method):

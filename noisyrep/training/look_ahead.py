@@ -27,7 +27,7 @@ def meta_gradients(
     momentum: Mapping[Tensor, Tensor] | None = None,  # for each parameter, what the step adds to its gradient
 ) -> tuple[Tensor, ...]:
     "The gradient on each knob of the trusted cross-entropy, after a virtual step."
-    now = {name: each for name, each in model.named_parameters() if each.requires_grad}
+    now: dict[str, Tensor] = {name: each for name, each in model.named_parameters() if each.requires_grad}
 
     def logits(weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
         buffers = {name: each.clone() for name, each in model.named_buffers()}
