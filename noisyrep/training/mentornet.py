@@ -80,6 +80,8 @@ class MentorNet(StatefulMethod):
                 "mentornet needs five trusted labels that confirm the given one, and five that correct it. "
                 "With fewer, it uses its predefined mentor."
             )
+        confirmed = self.right.sum().item() / (len(self.right) + 2) if not self.learned else 0
+        self.percentile = max(self.options.percentile, confirmed if self.needs_trusted else 0)
         self.taught = torch.where(self.given >= 0, self.given, self.labels) if self.learned else self.labels
         self.memory["mentor"] = Mentor().to(device)
         self.memory["usual"] = torch.tensor(torch.nan, device=device)
@@ -107,7 +109,7 @@ class MentorNet(StatefulMethod):
 
     @torch.no_grad()
     def _weights(self, losses: Tensor) -> Tensor:
-        usual, now = self.memory["usual"], total(losses.quantile(self.options.percentile)) / world_size()
+        usual, now = self.memory["usual"], total(losses.quantile(self.percentile)) / world_size()
         usual.copy_(torch.where(usual.isnan(), now, usual.lerp(now, 0.1)))
         if self.burning_in:
             return torch.ones_like(losses)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..base.ranks import total, world_size
 from .look_ahead import meta_gradients
-from .method import Recipe
+from .method import Recipe, Share
 from .stateful import StatefulMethod, judges, require_floats, trusted_batch
 
 # %% ../../nbs/6_training/16d_meta_weight_net.ipynb #d4be61de
@@ -43,6 +43,7 @@ class MetaWeightNet(StatefulMethod):
         meta_lr: float = 1e-3
         meta_decay: float = 1e-4
         normalise: bool = False
+        warm_up: Share = 0.05
 
     def set_up(self) -> None:
         require_floats(self)
@@ -56,6 +57,8 @@ class MetaWeightNet(StatefulMethod):
     def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         knobs, normalise = list(self.weigher.parameters()), self.options.normalise
         used = ~self.held_out[self.learn.dl.rows].to(labels.device)
+        if self.learn.pct_train < self.options.warm_up - 1e-9:
+            return weighted_loss(self.weigher, logits, labels, normalise, True, used)
         gradients = meta_gradients(
             self.plain,
             self.learn.xb[0],
