@@ -2051,6 +2051,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                'noisyrep/training/loop.py'),
                                         'noisyrep.training.loop.train': ('6_training/loop.html#train', 'noisyrep/training/loop.py')},
             'noisyrep.training.mae': { 'noisyrep.training.mae.MAE': ('6_training/mae.html#mae', 'noisyrep/training/mae.py'),
+                                       'noisyrep.training.mae.MAE.Options': ('6_training/mae.html#mae.options', 'noisyrep/training/mae.py'),
                                        'noisyrep.training.mae.MAELoss': ('6_training/mae.html#maeloss', 'noisyrep/training/mae.py'),
                                        'noisyrep.training.mae.MAELoss.each': ( '6_training/mae.html#maeloss.each',
                                                                                'noisyrep/training/mae.py')},

@@ -118,6 +118,7 @@ _CHENG = [  # Tables 1, 2 and 4
 ]
 _AS_PUBLISHED = {"jocor": {"options": {"noise_rate": 0.402}}, "l2r": {"lr": 0.1}, "ieg": {"lr": 0.1}}
 _AS_PUBLISHED |= {"gce": {"optimiser": "sgd", "lr": 0.1, "weight_decay": 5e-4, "drops": [0.6]}}
+_AS_PUBLISHED |= {"apl": {"optimiser": "sgd", "lr": 0.01, "weight_decay": 1e-4, "options": {"warm_up": 0}}}
 _CLOTHING = {"ieg": 77.21, "cleannet": 79.9, "forward": 80.38, "self-learning": 81.16}
 _WEBVISION = {
     "mentornet": {

@@ -7,7 +7,7 @@ __all__ = ['APLLoss']
 
 # %% ../../nbs/6_training/13e_apl.ipynb #c2649a48
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -57,12 +57,11 @@ class APLLoss(ClassLoss):
 class APL(LossMethod):
     "Training by an active and a passive loss."
 
-    module, recipe = APLLoss, SCE.recipe
+    module, recipe = APLLoss, replace(SCE.recipe, optimiser="adam", lr=1e-3, weight_decay=0)
     for_many_classes: ClassVar[Mapping[str, Any]] = {"alpha": 10.0, "beta": 0.1}
-    recipe_for_many_classes = MAE.recipe
 
     @dataclass(frozen=True)
-    class Options:
+    class Options(MAE.Options):
         alpha: float = 1.0
         beta: float = 1.0
         active: str = "nce"

@@ -70,7 +70,9 @@ class LossMethod(Method):
 
     def __init__(self, n_classes: int, trusted: NDArray[np.bool_], **options: Any) -> None:
         super().__init__(n_classes, trusted, **options)
-        self.criterion = self.module(**vars(self.options))
+        own = {name: value for name, value in vars(self.options).items() if name != "warm_up"}
+        self.criterion = self.module(**own)
 
     def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return self.criterion(logits, labels)
+        warm = self.learn.pct_train >= getattr(self.options, "warm_up", 0) - 1e-9
+        return (self.criterion if warm else super().batch_loss)(logits, labels)

@@ -6,10 +6,12 @@
 __all__ = ['MAELoss']
 
 # %% ../../nbs/6_training/13b_mae.ipynb #3c00e948
+from dataclasses import dataclass
+
 from torch import Tensor
 
 from .ce import ClassLoss, LossMethod, at
-from .method import Recipe
+from .method import Recipe, Share
 
 # %% ../../nbs/6_training/13b_mae.ipynb #e771bacf
 class MAELoss(ClassLoss):
@@ -24,3 +26,7 @@ class MAE(LossMethod):
 
     module = MAELoss
     recipe = Recipe(lr=1e-3, batch_size=128, weight_decay=0, decay=0.99**300, optimiser="adam")
+
+    @dataclass(frozen=True)
+    class Options:
+        warm_up: Share = 0.1
