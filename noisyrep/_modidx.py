@@ -146,6 +146,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                   'noisyrep/app/path_experiments.py'),
                                                'noisyrep.app.path_experiments._measure': ( '8_app/path_experiments.html#_measure',
                                                                                            'noisyrep/app/path_experiments.py'),
+                                               'noisyrep.app.path_experiments._path_rows': ( '8_app/path_experiments.html#_path_rows',
+                                                                                             'noisyrep/app/path_experiments.py'),
                                                'noisyrep.app.path_experiments._recipes': ( '8_app/path_experiments.html#_recipes',
                                                                                            'noisyrep/app/path_experiments.py'),
                                                'noisyrep.app.path_experiments._regulariser': ( '8_app/path_experiments.html#_regulariser',

@@ -43,14 +43,14 @@ def _experiment(
     return Experiment(name, presets, settings, _measure, _TINY | {"miniature": True})
 
 
-def _recipes(preset: str, encoder: str, path: str) -> dict[str, Any]:
-    if preset == "paper":
+def _recipes(shared: Mapping[str, Any], encoder: str, path: str) -> dict[str, Any]:
+    if shared["preset"] == "paper":
         plain = {"optimiser": "plain-sgd", "lr": 0.1, "drops": [0.5], "weight_decay": 0, "batch_size": 256}
         return {"pretraining": {}, "training": plain if path == "scratch" else {}}
     pretraining = {"optimiser": "adam", "lr": 0.006, "weight_decay": 1e-6, "batch_size": 128, "warm_up": 0.03}
     pretraining["options"] = {"temperature": 0.2} | ({"groups": 4} if encoder == "moco" else {})
     training = {"optimiser": "adam", "lr": 0.003, "drops": [], "weight_decay": 0, "batch_size": 64}
-    return {"pretraining": pretraining, "training": training}
+    return {"pretraining": pretraining, "training": training | shared.get("training", {})}
 
 
 def _setting(
@@ -71,7 +71,7 @@ def _setting(
     own = dict(zip(("dataset", "noise", "rate", "encoder", "path"), row, strict=True))
     own |= {"network": published if shared["preset"] == "paper" else "preact-resnet18", "measure": "path"}
     own |= {"stand_in": shared["preset"] == "smoke", "variant": variant}
-    own |= _recipes(shared["preset"], encoder, path) | extra
+    own |= _recipes(shared, encoder, path) | extra
     passes = {"frozen": 0.3, "cached": 0.02}.get(path, 1) * (
         2.5 if extra.get("regulariser") is not None else 1
     )
@@ -92,6 +92,11 @@ def _setting(
 
 # %% ../../nbs/8_app/15l_path_experiments.ipynb #d7c6c52d
 _STARTS = (("random", "scratch"), ("simclr", "finetune"), ("simclr", "frozen"))
+_RATES = {
+    "cifar10": (0, 0.2, 0.4, 0.6, 0.8),
+    "cifar100": (0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9),
+    "dogcat": (0, 0.1, 0.2, 0.3, 0.4),
+}
 _ASYMMETRIC = (0.1, 0.2, 0.3, 0.4)
 _TABLES = {
     (noise, rate, *start): value
@@ -106,33 +111,35 @@ _TABLES = {
 }
 
 
+def _path_rows(shared: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
+    full, others = (
+        shared["full_grid"],
+        [("dinov2", "cached")] * bool(shared["dinov2"]) + [("simclr", "cached")],
+    )
+    for dataset, rates in _RATES.items() if full else [("cifar10", _RATES["cifar10"])]:
+        for start, rate in product(
+            [*others, *[("moco", "frozen")] * (dataset == "cifar10"), *_STARTS], rates
+        ):
+            if full or rate in (0, 0.6) or (start[1] == "cached" and shared["preset"] == "cpu"):
+                yield dataset, "symmetric", rate, *start
+    for noise, rate, start in product(("flipped", "pairs"), _ASYMMETRIC, _STARTS[::2]) if full else ():
+        yield "cifar10", noise, rate, *start
+
+
 def _learning_paths(shared: Mapping[str, Any]) -> Iterator[Setting]:
-    full, smoke = shared["full_grid"], shared["preset"] == "smoke"
+    shared, full = {**shared, "training": {"drops": [0.75]}}, shared["full_grid"]
     for encoder in ("simclr", "moco"):
         yield _setting(shared, ("cifar10", "symmetric", 0, encoder, "frozen"), "probe", measure="encoder")
-    rates: dict[str, tuple[float, ...]] = {"cifar10": (0, 0.6) if smoke else (0, 0.2, 0.4, 0.6, 0.8)}
-    if full:
-        rates |= {"cifar100": (0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9), "dogcat": (0, 0.1, 0.2, 0.3, 0.4)}
-    others = [*[("dinov2", "cached")] * bool(shared["dinov2"]), ("simclr", "cached"), ("moco", "frozen")]
-    rows: list[tuple[Any, ...]] = [
-        (dataset, "symmetric", rate, *start)
-        for dataset in rates
-        for start, rate in product((*others, *_STARTS), rates[dataset])
-        if start[0] != "moco" or dataset == "cifar10"
-        if full or rate == 0.6 or start[1] == "cached" or rate == 0 or (start[0] == "simclr" and rate == 0.2)
-    ]
-    rows += [
-        ("cifar10", noise, rate, *start)
-        for noise, rate, start in product(("flipped", "pairs"), _ASYMMETRIC, _STARTS[::2])
-        if full or (noise, rate) == ("flipped", 0.4)
-    ]
-    for row in rows:
-        repeated = row[4] == "cached" or row[2] == 0.6 or row[2:] == (0, "simclr", "frozen")
+    for row in _path_rows(shared):
+        repeated = (row[2] == 0.6 and row[3:] in _STARTS) or row[2:] == (0, "simclr", "frozen")
         paper = _TABLES.get(row[1:]) if row[0] == "cifar10" else None
-        yield _setting(shared, row, seeds=None if repeated and row[3] != "dinov2" else 1, paper=paper)
-    for share, start in product((0.02, 0.1, 0.3) if full else (0.3,) if smoke else (0.1, 0.3), _STARTS):
+        yield _setting(shared, row, seeds=None if repeated else 1, paper=paper)
+    for share, start in product((0.02, 0.1, 0.3) if full else (0.1, 0.3), _STARTS):
         count = max(20, round(share * shared["images"]))
         yield _setting(shared, ("cifar10", "symmetric", 0.6, *start), f"{share:.0%}", seeds=1, images=count)
+    for rate in (0, 0.6) if shared["preset"] == "cpu" and not full else ():
+        row = ("cifar10", "symmetric", rate, "simclr", "cached")
+        yield _setting(shared, row, "all-images", images=50_000, epochs=max(1, shared["epochs"] // 5))
 
 
 LEARNING_PATHS = _experiment(
@@ -151,21 +158,29 @@ _TABLE_1 = {
 
 
 def _down_sampling(shared: Mapping[str, Any]) -> Iterator[Setting]:
-    full = shared["full_grid"]
-    for dataset in _TABLE_1 if full else ["cifar10"]:
-        for rate, scratch, frozen, balanced in zip((0.2, 0.4, 0.6), *_TABLE_1[dataset], strict=True):
-            row = (dataset, "instance", rate, "simclr", "frozen" if full else "cached")
+    shared, full = {**shared, "training": {"drops": [0.75], "batch_size": 128}}, shared["full_grid"]
+    for dataset in _TABLE_1 if full else ["cifar10", *["fashion-mnist"] * (shared["preset"] == "cpu")]:
+        own: dict[str, Any] = {}
+        if dataset == "fashion-mnist":
+            own["image_size"] = shared["image_size"] * 28 // 32
+            own["pretraining_epochs"] = max(1, shared["pretraining_epochs"] // 5)
+        published = _TABLE_1.get(dataset, [[None] * 3] * 3)
+        for rate, scratch, frozen, balanced in zip((0.2, 0.4, 0.6), *published, strict=True):
+            row, seeds = (
+                (dataset, "instance", rate, "simclr", "frozen" if full else "cached"),
+                None if rate == 0.6 else 1,
+            )
             if full:
                 yield _setting(shared, (*row[:3], "random", "scratch"), paper=scratch)
-            yield _setting(shared, row, paper=frozen)
-            yield _setting(shared, row, "down-sampled", paper=balanced, down_sample=True)
+            yield _setting(shared, row, "", seeds, frozen, **own)
+            yield _setting(shared, row, "down-sampled", seeds, balanced, down_sample=True, **own)
 
 
 DOWN_SAMPLING = _experiment(
     "down-sampling",
     _down_sampling,
     smoke={"images": 400},
-    cpu={"images": 50_000, "test_images": 10_000, "epochs": 10},
+    cpu={"images": 50_000, "test_images": 10_000, "epochs": 4},
 )
 
 # %% ../../nbs/8_app/15l_path_experiments.ipynb #1f72c1b7

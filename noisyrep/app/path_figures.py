@@ -63,7 +63,7 @@ def _mean_curve(folders: list[Any], column: str) -> pd.Series:
 # %% ../../nbs/8_app/15m_path_figures.ipynb #e3aa8e33
 def draw_paths(figure: Figure, results: Results) -> None:
     "Accuracy against the noise rate for each data set and noise, and against the number of images."
-    table = _described(results).query("measure == 'path'")
+    table = _described(results).query("measure == 'path' and variant != 'all-images'")
     if table.empty:
         return
     smaller = table["variant"].str.endswith("%")

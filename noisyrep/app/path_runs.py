@@ -117,11 +117,12 @@ def _measure_encoder(run: RunContext, stage: Stage, train: _Sample, test: _Sampl
     from_first(lambda: trained.log.to_csv(run.folder / "metrics.csv", index=False))
     with own_randomness(torch.device("cpu"), seed=0):
         untrained = stage.build(1).body.to(stage.device)
+    as_built = _probe(untrained, train, test)
     batches = torch.arange(len(train.true)).tensor_split(max(1, len(train.true) // 256))
     torch.optim.swa_utils.update_bn(train.inputs.batches(batches, augment=False), untrained)
     return {
         "probe_accuracy": _probe(trained.model.get_submodule("body"), train, test),
-        "untrained_probe_accuracy": _probe(untrained, train, test),
+        "untrained_probe_accuracy": max(as_built, _probe(untrained, train, test)),
         "knn_accuracy": 100 * trained.log["knn_accuracy"].iloc[-1],
     }
 
