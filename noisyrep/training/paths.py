@@ -8,7 +8,7 @@ __all__ = []
 # %% ../../nbs/6_training/08_paths.ipynb #7dd5afd7
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from copy import copy, deepcopy
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ from ..data.labelled import Labelled
 from ..models.representation import represent
 from ..models.small_networks import Network
 from ..noise.down_sampling import balance_labels
-from ..ssl.encoder import ContrastiveEncoder
 from ..theory.tools import Ints, Mask
 from .callbacks import Callback
 from .state import weights_digest
