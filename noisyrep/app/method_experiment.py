@@ -78,7 +78,7 @@ def _leaderboard(shared: Mapping[str, Any]) -> Iterator[Setting]:
     for noise in shared["noises"]:
         for method in methods:
             own = {"method": "robust-head" if method == "robust-head-trusted" else method, "noise": noise}
-            own |= {"trusted": shared["trusted"] * _gets_trusted(method), "training": {}}
+            own |= {"trusted": shared["trusted"] * _gets_trusted(method)}
             own |= {"methods": None, "noises": None}  # so that a longer list leaves the finished runs valid
             seconds = 0.1 + 1.5e-5 * shared["rows"] * shared["epochs"] * _COST.get(method, 1)
             yield Setting(f"{method}/{noise}", own, files, kind=method, seconds=seconds)
