@@ -15,6 +15,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'noisyrep.app.advice._share': ('8_app/advice.html#_share', 'noisyrep/app/advice.py'),
                                      'noisyrep.app.advice._situation': ('8_app/advice.html#_situation', 'noisyrep/app/advice.py'),
                                      'noisyrep.app.advice._tip': ('8_app/advice.html#_tip', 'noisyrep/app/advice.py'),
+                                     'noisyrep.app.advice._with_doubt': ('8_app/advice.html#_with_doubt', 'noisyrep/app/advice.py'),
                                      'noisyrep.app.advice.advise': ('8_app/advice.html#advise', 'noisyrep/app/advice.py'),
                                      'noisyrep.app.advice.measure_separation': ( '8_app/advice.html#measure_separation',
                                                                                  'noisyrep/app/advice.py')},

@@ -143,3 +143,8 @@ def blobs():
     x = 6 * np.eye(3, 5)[truth] + np.random.default_rng(0).normal(size=(300, 5))
     names = np.array(["007", "NA", "None"])
     return x, names[truth], names[(truth + (np.arange(300) % 5 == 0)) % 3]
+
+
+def pytest_collection_modifyitems(items):
+    "The docs site takes as long as half of the other tests together, so it starts first."
+    items.sort(key=lambda item: "docs_site" not in item.name)

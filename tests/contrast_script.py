@@ -47,9 +47,8 @@ def jobs():
     found, shared = {}, {"epochs": 1, "optimiser": "sgd", "lr": 0.01, **CPU}
     for name in ("simclr", "moco", "regulariser"):
         witness = Gradients()
-        if (
-            name == "regulariser"
-        ):  # nothing random or normalised in the weak view, which each rank makes alone
+        if name == "regulariser":
+            # Nothing is random or normalised in the weak view, which each rank makes alone.
             data, plain = (images(crop="centre", flip=False), LABELS), lambda k: network(k, nn.Identity)
             run = train_classifier(
                 plain, data, regulariser=True, batch_size=35, callbacks=[witness], **shared
@@ -68,4 +67,10 @@ def jobs():
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    save_file(jobs(), Path(sys.argv[1]) / f"rank-{rank()}.safetensors")
+    normalising = train_classifier(
+        network, (images(), LABELS), epochs=1, regulariser=True, batch_size=35, **CPU
+    )
+    save_file(
+        jobs() | {"weights": torch.cat([each.flatten() for each in normalising.model.state_dict().values()])},
+        Path(sys.argv[1]) / f"rank-{rank()}.safetensors",
+    )

@@ -44,15 +44,30 @@ def _sample(classes: np.ndarray, width: int, rng: np.random.Generator) -> np.nda
     return rows[np.isin(codes, usable) & (pd.Series(codes).groupby(codes).cumcount().to_numpy() < each)]
 
 
-def measure_separation(x: np.ndarray, classes: np.ndarray, standardise: bool, seed: int) -> Separation | None:
-    "From features and each row's class. None without two classes of five rows."
-    rows = _sample(classes, x.shape[1], np.random.default_rng(seed))
+def _with_doubt(x: np.ndarray, classes: np.ndarray, doubted: np.ndarray) -> np.ndarray:
+    codes, names = pd.factorize(classes)
+    means = np.stack([x[codes == code].mean(axis=0) for code in range(len(names))])
+    distances = (means**2).sum(axis=1) - 2 * x[doubted] @ means.T
+    distances[np.arange(len(distances)), codes[doubted]] = np.inf
+    codes[doubted] = distances.argmin(axis=1)
+    return codes
+
+
+def measure_separation(
+    x: np.ndarray, classes: np.ndarray, chances: np.ndarray, standardise: bool, seed: int
+) -> Separation | None:
+    "From features, each row's class, and the chance that it is right. None without two classes of five rows."
+    rows = _sample(classes, x.shape[1], rng := np.random.default_rng(seed))
     if len(set(classes[rows])) < 2:
         return None
     sample = x[rows].astype(np.float64)
     if standardise:
         sample /= np.where((spread := sample.std(axis=0)) > 0, spread, 1)
-    pairs = class_separation(sample, classes[rows])
+    codes = _with_doubt(sample, classes[rows], rng.random(len(rows)) > chances[rows])
+    usable = np.bincount(codes)[codes] > 1
+    if len(set(codes[usable])) < 2:
+        return None
+    pairs = class_separation(sample[usable], codes[usable])
     both_ways = pd.concat([pairs, pairs.assign(class_a=pairs.class_b)])
     closest = both_ways.sort_values("directional_error").drop_duplicates("class_a", keep="last")
     delta = float(closest.delta.median())
@@ -207,7 +222,8 @@ def _situation(outcome: Outcome, task: Task, kind: str, settings: dict[str, Any]
     judged, (x, rows), training = outcome.judged, outcome.unseen, settings.get("training", {})
     separation = None
     if judged.choices_["informative"]:
-        separation = measure_separation(x, judged.suggested_[rows], kind == "table", task.seed)
+        suggested, chances = judged.suggested_[rows], judged.p_suggested_[rows]
+        separation = measure_separation(x, suggested, chances, kind == "table", task.seed)
     encoder, own = training.get("encoder") or settings["encoder"], bool(settings.get("own_encoder"))
     from_run, name = "network" in settings and not training and not own, DEFAULT_ENCODER
     if from_run or own or (encoder and os.path.isabs(encoder["name"])):

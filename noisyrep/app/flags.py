@@ -13,6 +13,7 @@ from numbers import Integral, Real
 from .inputs import is_run
 from ..base.errors import InputError
 from ..models.names import DEFAULT_ENCODER, DEFAULT_PRETRAINED
+from ..models.own_encoder import is_own_encoder
 from ..training.names import find_method
 
 # %% ../../nbs/8_app/02a_flags.ipynb #63de5af8
@@ -91,6 +92,8 @@ class Flags:
                 "--path scratch starts from random weights, so name the network as --model. To start from "
                 "--encoder, use --path finetune; to be guided by it, add --regulariser."
             )
+        if self.path == "scratch" and is_own_encoder(self.model):
+            raise InputError(f"{self.model} is a pretrained encoder. To start from it, use --path finetune.")
         if self.path == "finetune" and self.model not in (None, self.start):
             raise InputError("--encoder and --model both name the network to fine-tune. Give one of them.")
         if self.path == "finetune" and self.width not in (None, 1):

@@ -43,10 +43,15 @@ def _experiment(
     return Experiment(name, presets, settings, _measure, _TINY | {"miniature": True})
 
 
-def _recipes(shared: Mapping[str, Any], encoder: str, path: str) -> dict[str, Any]:
+def _recipes(shared: Mapping[str, Any], dataset: str, encoder: str, path: str) -> dict[str, Any]:
     if shared["preset"] == "paper":
         plain = {"optimiser": "plain-sgd", "lr": 0.1, "drops": [0.5], "weight_decay": 0, "batch_size": 256}
-        return {"pretraining": {}, "training": plain if path == "scratch" else {}}
+        batch = {"batch_size": 128} if dataset == "dogcat" else {}
+        return {
+            "pretraining": batch,
+            "training": (plain if path == "scratch" else {}) | batch,
+            "monitored": 50_000,
+        }
     pretraining = {"optimiser": "adam", "lr": 0.006, "weight_decay": 1e-6, "batch_size": 128, "warm_up": 0.03}
     pretraining["options"] = {"temperature": 0.2} | ({"groups": 4} if encoder == "moco" else {})
     training = {"optimiser": "adam", "lr": 0.003, "drops": [], "weight_decay": 0, "batch_size": 64}
@@ -71,7 +76,7 @@ def _setting(
     own = dict(zip(("dataset", "noise", "rate", "encoder", "path"), row, strict=True))
     own |= {"network": published if shared["preset"] == "paper" else "preact-resnet18", "measure": "path"}
     own |= {"stand_in": shared["preset"] == "smoke", "variant": variant}
-    own |= _recipes(shared, encoder, path) | extra
+    own |= _recipes(shared, dataset, encoder, path) | extra
     passes = {"frozen": 0.3, "cached": 0.02}.get(path, 1) * (
         2.5 if extra.get("regulariser") is not None else 1
     )

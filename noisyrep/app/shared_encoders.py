@@ -38,9 +38,6 @@ from ..training.pretraining import pretrain_encoder
 from ..training.schedules import cosine_schedule
 
 # %% ../../nbs/8_app/15j_shared_encoders.ipynb #31b0d874
-_MONITORED = 5000  # images on each side of the kNN monitor, at most
-
-
 def _digest(part: Part) -> str:
     sample = part.images[:: max(1, len(part) // 64)]
     raw = (each.read_bytes() if isinstance(each, Path) else each.tobytes() for each in sample)
@@ -89,15 +86,15 @@ class Stage:
                     ImageView(self.images["train"], _spread(len(self.benchmark.train), count)),
                     epochs=options["pretraining_epochs"],
                     method=method,
-                    monitor=(self._monitored("train"), self._monitored("test")),
+                    monitor=(self._monitored("train", options), self._monitored("test", options)),
                     out=folder,
                     device=self.device,
                     **own,
                 )
         return self.encoders[name]
 
-    def _monitored(self, name: str) -> tuple[ImageView, Any]:
-        rows = _spread(len(part := self.benchmark.part(name)), _MONITORED)
+    def _monitored(self, name: str, options: Mapping[str, Any]) -> tuple[ImageView, Any]:
+        rows = _spread(len(part := self.benchmark.part(name)), options.get("monitored", 5000))
         assert part.true_labels is not None
         return ImageView(self.images[name], rows), part.true_labels[rows]
 

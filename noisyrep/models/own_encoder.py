@@ -79,6 +79,8 @@ class OwnEncoder:
         about = read_json(folder / "model" / "encoder.json", ENCODER_FORMAT)
         try:
             arrays = load_file(folder / "model" / "encoder.safetensors")
+            if "projector.0.weight" not in arrays:
+                raise KeyError("no projection head")
             return cls(StoredNetwork.from_json(about["network"], {}), about["method"], arrays)
         except (OSError, SafetensorError, KeyError, TypeError) as error:
             raise InputError(

@@ -65,8 +65,9 @@ def _over_ranks(
     mean = _Total.apply(values.sum(axes)) / count
     variance = _Total.apply((values := values - mean).square().sum(axes)) / count
     if running_mean is not None and running_var is not None:
-        running_mean.lerp_(mean.detach(), settings["momentum"])
-        running_var.lerp_(variance.detach() * count / (count - 1), settings["momentum"])
+        # Through .data, like torch: an earlier pass of its own batch norm may hold these for its backward.
+        running_mean.data.lerp_(mean.detach(), settings["momentum"])
+        running_var.data.lerp_(variance.detach() * count / (count - 1), settings["momentum"])
     weight, bias = settings["weight"], settings["bias"]
     values = values * ((variance + settings["eps"]).rsqrt() * (1 if weight is None else weight))
     return (values if bias is None else values + bias).to(x.dtype).movedim(-1, 1)
