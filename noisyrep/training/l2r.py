@@ -6,7 +6,6 @@
 __all__ = []
 
 # %% ../../nbs/6_training/16c_l2r.ipynb #1871d47c
-import torch
 from torch import Tensor, nn
 
 from .look_ahead import favoured, meta_gradients
