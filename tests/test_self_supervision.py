@@ -17,6 +17,7 @@ from torchvision.transforms import functional as reference
 from noisyrep import InputError
 from noisyrep.data.parts import Preprocessing
 from noisyrep.models.networks import make_network
+from noisyrep.models.representation import represent
 from noisyrep.ssl.augmentation import Draws, apply_draws, strong_views
 from noisyrep.ssl.contrastive import info_nce
 from noisyrep.ssl.structure import structure_loss
@@ -168,6 +169,16 @@ def test_a_checkpoint_belongs_to_its_encoder_and_its_regulariser(start, tmp_path
         classifier(path="finetune", encoder=start, out=tmp_path, regulariser=True)
 
 
+def test_the_cached_path_resumes_where_features_round_differently(start, tmp_path, monkeypatch):
+    settings = {"path": "cached", "encoder": start, "out": tmp_path}
+    with pytest.raises(KeyboardInterrupt):
+        classifier(Interrupt(2), **settings)
+    monkeypatch.setattr("noisyrep.training.paths.represent", lambda *a, **k: represent(*a, **k) + 1e-6)
+    assert classifier(**settings).epoch == 3
+    with pytest.raises(InputError, match="differs in the data"):
+        classifier(data=(images(), LABELS[::-1] // 2 * 2), **settings)
+
+
 def test_down_sampling_balances_the_labels_and_keeps_the_guide_in_step(monkeypatch):
     labels, seen = np.repeat([0, 1, 2], [40, 20, 10]), []
     x = np.column_stack([np.arange(70), labels]).astype(np.float32)
@@ -245,6 +256,7 @@ def test_any_frozen_encoder_can_guide(start):
     ("changes", "message"),
     [
         ({"path": "fixed"}, "Unknown path"),
+        ({"regulariser": "angle"}, "or a StructureRegulariser"),
         ({"encoder": nn.Identity()}, "would go unused"),
         ({"path": "frozen", "encoder": "folder"}, "must be a module"),
         ({"path": "frozen", "regulariser": True}, "which this path freezes"),

@@ -64,9 +64,9 @@ class Flags:
             return
         if (kind := find_method(self.method)).needs_trusted and not has_trusted:
             raise InputError(f"--method {self.method} needs verified labels. Pass them as --trusted.")
-        if self.regulariser and kind.n_networks > 1:
+        if self.regulariser and (kind.n_networks > 1 or not kind.plain_batches):
             raise InputError(
-                f"--method {self.method} trains two networks, and --regulariser works on one. "
+                f"--regulariser works on one network and its plain batches, so not with {self.method}. "
                 "Choose another method, or leave out --regulariser."
             )
 

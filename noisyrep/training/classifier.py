@@ -133,6 +133,10 @@ def train_classifier(
         raise InputError(
             "network must build a network, as some methods need two: lambda k: make_network('cnn', k)."
         )
+    if not isinstance(regulariser, StructureRegulariser | bool | np.bool_ | None):
+        raise InputError(
+            "regulariser must be True, False or a StructureRegulariser, which takes the settings."
+        )
     labels = (examples := Labelled(data)).targets
     if labels.ndim != 1 or labels.dtype.kind not in "iu" or labels.min() < 0:
         raise InputError(

@@ -147,7 +147,8 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(b"|".join(raw)).hexdigest()[:16]
 
 
-def _data_digest(data: Labelled) -> str:
+def data_digest(data: Labelled) -> str:
+    "Of all targets, and of a sample of the inputs."
     with own_randomness(torch.device("cpu"), seed=0):  # reading may augment
         [inputs] = data.inputs(
             [torch.linspace(0, len(data) - 1, 16, dtype=torch.float64).long()], torch.zeros(())
@@ -238,9 +239,10 @@ def _identity(
 ) -> dict[str, Any]:
     "A name that starts with 'the' stands for a digest, which a message does not show."
     own = [each.settings() for each in callbacks if hasattr(type(each), "settings")]
-    return {name: value for each in own for name, value in each.items()} | {
+    declared = {name: value for each in own for name, value in each.items()}
+    return declared | {
         "the network": _network_digest(model),
-        "the data": [_data_digest(part) for part in parts],
+        "the data": declared.get("the data") or [data_digest(part) for part in parts],
         "the schedule": _digest([f"{factor(step / 1000):.6g}" for step in range(1000)]),
         "callbacks with a state": [_name(each) for each in callbacks if hasattr(type(each), "state_dict")],
     }
