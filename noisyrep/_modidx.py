@@ -2330,4 +2330,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                             'noisyrep.training.stateful.require_floats': ( '6_training/stateful.html#require_floats',
                                                                                            'noisyrep/training/stateful.py'),
                                             'noisyrep.training.stateful.trusted_batch': ( '6_training/stateful.html#trusted_batch',
-                                                                                          'noisyrep/training/stateful.py')}}}
+                                                                                          'noisyrep/training/stateful.py'),
+                                            'noisyrep.training.stateful.unvouched': ( '6_training/stateful.html#unvouched',
+                                                                                      'noisyrep/training/stateful.py'),
+                                            'noisyrep.training.stateful.with_stand_ins': ( '6_training/stateful.html#with_stand_ins',
+                                                                                           'noisyrep/training/stateful.py')}}}

@@ -102,7 +102,8 @@ def test_it_resumes_exactly_from_every_epoch(name, tmp_path):
     assert_equal(outcome(name, tmp_path, stops=range(2, methods_script.EPOCHS + 1)), unbroken(name))
     finished = short_run(name, out=tmp_path).flagged
     assert finished is None or np.array_equal(finished, unbroken(name)["flags"])
-    assert np.isfinite(short_run(name, epochs=1, precision="bf16").log["train_loss"]).all()
+    assert np.isfinite(short_run(name, epochs=3, precision="bf16").log["train_loss"]).all()
+    assert len(short_run(name, epochs=1).log) == 1
 
 
 def test_no_two_methods_train_alike_even_with_one_recipe():
@@ -390,6 +391,35 @@ def test_mentornet_without_verdicts_uses_its_predefined_mentor(caplog):
 def test_one_trusted_row_or_all_with_a_class_that_has_no_example(name, trusted):
     run = on_clusters(name, trusted=trusted, n_classes=5, epochs=2, batch_size=200)[1]
     assert np.isfinite(run.log["train_loss"]).all()
+
+
+@pytest.mark.parametrize("name", ["l2r", "ieg", "glc", "cleannet"])
+def test_a_class_without_trusted_labels_is_still_learned(name, caplog):
+    verified = (np.arange(400) < 60) & (TRUE[:400] != 3).numpy()
+    data = X[:400], np.where(verified, TRUE[:400], GIVEN)
+    settings = {"epochs": 10, "batch_size": 32, "method": name, "verified": verified, "device": "cpu"}
+    model = train_classifier(lambda k: nn.Linear(X.shape[1], k), data, **settings).model
+    assert (model(X).argmax(1)[TRUE == 3] == 3).float().mean() > 0.7
+    assert "no trusted example of 1 of 4 classes" in caplog.text
+
+
+def test_meta_weight_net_learns_its_weights_at_a_fine_tuning_rate():
+    method = on_clusters("meta-weight-net", optimiser="adamw", lr=1.5e-5, epochs=40)[2]
+    assert (method.weigher(torch.arange(3.0)) - 0.5).abs().max() > 0.1
+
+
+def test_fit_warns_of_a_network_that_has_lost_classes(tmp_path):
+    np.savez(tmp_path / "x.npz", features=X[:400].numpy(), labels=TRUE[:400])
+    for method, lost in ((f"{__name__}:OneClass", True), ("ce", False)):
+        run = fit(tmp_path / "x.npz", out=tmp_path / "run", path="scratch", method=method, epochs=2)
+        assert (
+            any("never predicts 1, 2, 3" in each.replace("'", "") for each in run.summary["warnings"]) == lost
+        )
+
+
+class OneClass(Method):
+    def after_train(self):
+        self.plain.head.bias.data[0] = 1e3 * (self.learn.epoch + 1 == self.learn.n_epoch)
 
 
 @pytest.mark.parametrize(("name", "classes"), [("mentornet", 4), ("gce", 40)])

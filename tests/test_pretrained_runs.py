@@ -233,3 +233,10 @@ def test_a_fault_in_the_advice_does_not_cost_the_run(lopsided, tmp_path, monkeyp
     monkeypatch.setattr(advice, "class_separation", lambda *_: 1 / 0)
     run = noisyrep.fit(lopsided, tmp_path / "run")
     assert run.summary["advice"] is None and 'id="advice"' not in run.report.read_text()
+
+
+def test_two_networks_from_one_pretrained_start_are_no_twins(photos, tmp_path):
+    encoder = noisyrep.pretrain(photos, tmp_path / "encoder", **TINY)
+    run = noisyrep.fit(photos, tmp_path / "run", path="finetune", encoder=encoder, method="jocor", epochs=1)
+    arrays = run._model.inputs.network.arrays
+    assert not any(np.array_equal(value, arrays[f"1.{key}"]) for key, value in body_of(run).items())

@@ -17,7 +17,7 @@ import numpy as np
 from .frozen_path import Outcome, Task
 from .halves import deal_halves, judge_halves
 from .trainer import FEWEST_TO_TRAIN, Trainer, own_head
-from ..base.errors import InputError
+from ..base.errors import InputError, some
 from ..base.progress import log, warn
 from ..base.ranks import from_first
 from ..models.stored import StoredNetwork
@@ -51,6 +51,10 @@ class Learned:
     def conclude(self) -> Outcome:
         "The findings on the labels, and the head that predicts."
         judged, head = from_first(self._judge)
+        predicted, suggested = self.task.classes[head(self.x).argmax(axis=1)], judged.suggested_
+        names, counts = np.unique(suggested, return_counts=True)
+        if len(lost := names[(counts >= max(10, len(suggested) / 100)) & ~np.isin(names, predicted)]):
+            warn(f"The network never predicts {some(lost)}. Raise --epochs, or try another --method.")
         familiar, unseen = (
             (self.x, np.arange(len(self.x))),
             (self.held_out[0], np.flatnonzero(self.halves == 0)),

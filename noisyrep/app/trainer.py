@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib.metadata import version
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -170,12 +171,17 @@ class Trainer:
         if not self.plan.flags.start or self.frozen is None:
             return self.plan.build
         few = np.random.default_rng(self.task.seed).permutation(rows)[:_MOST_FOR_A_START]
-        start = from_first(partial(linear_start, self.frozen[few], labels.best[few], labels.k))
+        count = find_method(self.plan.method).n_networks  # each gets its own rows, or they would stay twins
+        fits = (
+            partial(linear_start, self.frozen[own], labels.best[own], labels.k)
+            for own in np.array_split(few, count)
+        )
+        starts = cycle([from_first(fit) for fit in fits])
 
         def build(n_classes: int) -> Any:
             with own_randomness(torch.device("cpu"), self.task.seed):  # of any layer that is not pretrained
                 network = self.plan.build(n_classes)
-            network.head.load_state_dict(start)
+            network.head.load_state_dict(next(starts))
             return network
 
         return build
@@ -220,9 +226,8 @@ class Trainer:
         from noisyrep.training.method import members
 
         plan = self.plan
-        if (
-            find_method(plan.method).needs_trusted and (labels.trusted[rows] < 0).all()
-        ):  # the other half has them
+        if find_method(plan.method).needs_trusted and (labels.trusted[rows] < 0).all():
+            warn(f"One half has no trusted label, so it is trained by ce, not {plan.method}. Add more.")
             plan = replace(plan, flags=replace(plan.flags, method="ce"))
         given = [labels.given] * find_method(plan.method).needs_trusted  # some learn from what was corrected
         columns = (column[rows] for column in (self.marks, labels.best, labels.trusted, *given))

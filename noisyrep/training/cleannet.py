@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..models.representation import represent
 from .method import Share
-from .stateful import TwoStages, on_the_side
+from .stateful import TwoStages, on_the_side, unvouched
 
 # %% ../../nbs/6_training/18a_cleannet.ipynb #ba133880
 def references(features: Tensor, count: int = 32) -> Tensor:
@@ -100,17 +100,20 @@ class CleanNet(TwoStages):
 
     def set_up(self) -> None:
         super().set_up()
+        self.believed = self.trusted | unvouched(self)
         self.memory["cosines"] = torch.ones(len(self.labels), device=self.labels.device)
 
     def _cosines(self) -> Tensor:
         features = torch.from_numpy(represent(self.plain, self.examples, batch_size=256)).float()
-        features = (features.sign() * features.abs().log1p()).to(self.labels.device)
+        for part in features.split(4096):  # in place: a million images have 8 GB of features
+            part.copy_(part.sign() * part.abs().log1p())
+        features = features.to(self.labels.device)
         of_run = self.learn.n_epoch * len(self.learn.dls.train)
         steps = max(of_run // 5, min(of_run, self.options.matcher_steps))
         return likeness(features, self.labels, self.given, self.trusted, self.n_classes, steps)
 
     def conclude(self) -> None:
-        self.memory["cosines"].copy_(on_the_side(self, self._cosines).masked_fill(self.trusted, 1))
+        self.memory["cosines"].copy_(on_the_side(self, self._cosines).masked_fill(self.believed, 1))
 
     def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         weights = self.memory["cosines"][self.learn.dl.rows].clamp(min=0)

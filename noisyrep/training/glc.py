@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ..base.progress import warn
 from .forward import ForwardLoss
 from .method import Share
-from .stateful import TwoStages, logits_of
+from .stateful import TwoStages, logits_of, unvouched
 
 # %% ../../nbs/6_training/16a_glc.ipynb #93e7a5b6
 def gold_transition(p: Tensor, true: Tensor) -> Tensor:
@@ -36,11 +35,10 @@ class GLC(TwoStages):
     def set_up(self) -> None:
         super().set_up()
         self.memory["transition"] = torch.eye(self.n_classes)
-        if missing := self.n_classes - len(self.labels[self.trusted].unique()):
-            warn(f"glc cannot correct {missing} of {self.n_classes} classes, which have no trusted example.")
+        self.measured = self.trusted | unvouched(self)
 
     def conclude(self) -> None:
-        rows = self.trusted.nonzero()[:, 0]
+        rows = self.measured.nonzero()[:, 0]
         self.memory["transition"].copy_(gold_transition(logits_of(self, rows).softmax(1), self.labels[rows]))
 
     def before_train(self) -> None:

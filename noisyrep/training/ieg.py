@@ -20,7 +20,7 @@ from .dividemix_steps import sharpen
 from .hardware import autocast
 from .look_ahead import favoured, meta_gradients
 from .method import Recipe, Share
-from .stateful import inputs_of, trusted_batch
+from .stateful import inputs_of, trusted_batch, with_stand_ins
 
 # %% ../../nbs/6_training/17d_ieg.ipynb #c6842e7f
 def _each(logits: Tensor, targets: Tensor) -> Tensor:
@@ -77,6 +77,7 @@ class IEG(Averaging):
 
     def set_up(self) -> None:
         super().set_up()
+        self.pool = with_stand_ins(self)
         if not self.options.alpha:
             raise InputError("alpha must be above 0.")
 
@@ -100,7 +101,7 @@ class IEG(Averaging):
         if not self.learn.training:
             return
         [x], [labels], precision = self.learn.xb, self.learn.yb, self.learn.precision
-        views, trusted = torch.cat([x, self._strong(x)]), trusted_batch(self, len(x))
+        views, trusted = torch.cat([x, self._strong(x)]), trusted_batch(self, len(x), self.pool)
         with torch.no_grad(), autocast(x.device, precision):
             guesses = sharpen(self.plain(views).to(x.dtype).softmax(1).unflatten(0, (2, -1)).mean(0))
         given, known = (nn.functional.one_hot(each, guesses.shape[1]).to(x) for each in (labels, trusted[1]))

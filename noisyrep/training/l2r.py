@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .look_ahead import favoured, meta_gradients
 from .method import Method, Recipe
-from .stateful import require_floats, trusted_batch
+from .stateful import require_floats, trusted_batch, with_stand_ins
 
 # %% ../../nbs/6_training/16c_l2r.ipynb #13e28cd9
 def l2r_weights(
@@ -33,8 +33,9 @@ class L2R(Method):
 
     def set_up(self) -> None:
         require_floats(self)
+        self.pool = with_stand_ins(self)
 
     def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        batch, trusted = (self.learn.xb[0], labels), trusted_batch(self, len(labels))
+        batch, trusted = (self.learn.xb[0], labels), trusted_batch(self, len(labels), self.pool)
         weights = l2r_weights(self.plain, batch, trusted, self.learn.precision)
         return (weights * nn.functional.cross_entropy(logits, labels, reduction="none")).sum()

@@ -59,16 +59,18 @@ class MetaWeightNet(StatefulMethod):
         used = ~self.held_out[self.learn.dl.rows].to(labels.device)
         if self.learn.pct_train < self.options.warm_up - 1e-9:
             return weighted_loss(self.weigher, logits, labels, normalise, True, used)
+        optimiser = self.learn.opt.opt
+        scale = 1 if isinstance(optimiser, torch.optim.SGD) else self.recipe.lr / optimiser.defaults["lr"]
         gradients = meta_gradients(
             self.plain,
             self.learn.xb[0],
             lambda own: weighted_loss(self.weigher, own, labels, normalise, False, used),
             knobs,
             trusted_batch(self, len(labels), self.held_out),
-            self.learn.opt.opt.param_groups[0]["lr"],
+            optimiser.param_groups[0]["lr"],
             self.learn.precision,
         )
         for knob, gradient in zip(knobs, gradients, strict=True):
-            knob.grad = total(gradient) / world_size()
+            knob.grad = scale * total(gradient) / world_size()
         self.adam.step()
         return weighted_loss(self.weigher, logits, labels, normalise, True, used)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..base.errors import InputError
+from ..base.progress import warn
 from ..base.ranks import from_first, rank, total, world_size
 from ..data.labelled import arguments, first_tensor
 from .callbacks import own_randomness
@@ -96,6 +97,28 @@ def judges(method: Method) -> Tensor:
     rows = method.trusted.nonzero()[:, 0]
     rows = rows[torch.randperm(len(rows))[: max(1, len(method.trusted) // 5)]]
     return torch.zeros_like(method.trusted).index_fill(0, rows, True)
+
+
+def unvouched(method: Method) -> Tensor:
+    "A mask, on the CPU, of the rows whose label no trusted row has. If there are any, it warns."
+    labels = method.labels.cpu()
+    mask = ~torch.isin(labels, labels[method.trusted])
+    if mask.any():
+        warn(
+            f"{type(method).__name__} has no trusted example of {len(labels[mask].unique())} of "
+            f"{method.n_classes} classes, and takes their labels as given. Verify a few of every class."
+        )
+    return mask
+
+
+def with_stand_ins(method: Method) -> Tensor:
+    "The trusted rows and, for each class without any, as many of its rows as the others have on average."
+    labels, pool, missing = method.labels.cpu(), method.trusted.clone(), unvouched(method)
+    each = int(pool.sum()) // len(labels[pool].unique())
+    for label in labels[missing].unique():
+        rows = (labels == label).nonzero()[:, 0]
+        pool[rows[torch.randperm(len(rows))[:each]]] = True
+    return pool
 
 
 def trusted_batch(method: Method, size: int, among: Tensor | None = None) -> tuple[Tensor, Tensor]:
