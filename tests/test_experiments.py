@@ -131,6 +131,22 @@ def test_committed_image_results_show_what_the_page_says():
     assert dividemix > vanilla + 8
 
 
+def test_committed_results_of_self_supervision_show_what_the_page_says():
+    gains = committed("learning-paths", "probe_accuracy") - committed(
+        "learning-paths", "untrained_probe_accuracy"
+    )
+    assert len(gains) == 2 and gains.min() > 10
+    paths = committed("learning-paths", "accuracy").rename(
+        lambda name: name.removeprefix("cifar10/symmetric-")
+    )
+    assert paths["0.6/simclr/frozen"] > max(paths["0.6/simclr/finetune"], paths["0.6/random/scratch"])
+    assert paths["0.6/simclr/frozen"] > paths["0/simclr/frozen"] - 5
+    plain, balanced = committed("down-sampling", "accuracy").filter(like="cifar10/instance-0.6")
+    assert balanced > plain + 20
+    ce, infonce, full, *_ = committed("regulariser", "accuracy")
+    assert full > ce + 5 and ce < infonce < full
+
+
 def test_theory_reads_a_data_folder_and_notices_new_data(tmp_path):
     def error_at(distance):
         rng = np.random.default_rng(0)

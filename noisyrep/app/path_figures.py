@@ -100,6 +100,7 @@ def draw_epochs(figure: Figure, results: Results) -> None:
         noise = "human labels" if row["noise"] == "human" else f"{row['rate']:.0%} noise"
         start = {"scratch": ", random start", "finetune": ", SimCLR start"}.get(row["start"], "")
         ax.set(title=f"{row['dataset']}, {noise}{start}", xlabel="epoch", ylabel=_ACCURACY)
+        ax.locator_params("x", integer=True)
     legend_above(figure, 3)
 
 
