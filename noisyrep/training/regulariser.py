@@ -11,7 +11,7 @@ __all__ = ['StructureRegulariser']
 # %% ../../nbs/6_training/07_regulariser.ipynb #24462567
 import math
 from copy import copy, deepcopy
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from numpy.typing import ArrayLike
@@ -81,8 +81,9 @@ class StructureRegulariser(Viewing):
         self._network, self._contrasts = model, self._guide is None and data.augments
         if self._contrasts:
             with evaluating(model):
-                self._layer: Any = last_linear(model, inputs)
-            self._head.append(deepcopy(self._first_head or projection_head(self._layer.weight.shape[1])))
+                self._layer = last_linear(model, inputs)
+            width = cast(Tensor, self._layer.weight).shape[1]
+            self._head.append(deepcopy(self._first_head or projection_head(width)))
         elif self._guide is not None:
             self._guide = self._guide.to(like.device, like.dtype)
         elif not (isinstance(inputs, Tensor) and inputs.ndim == 2 and inputs.is_floating_point()):
