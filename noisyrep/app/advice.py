@@ -109,6 +109,8 @@ _WHY = {
     "heavy": "Better features would help, but under noise this heavy a network in training mostly learns "
     "the mistakes. A frozen encoder cannot.",
     "few": "Better features would help, but a network in training easily memorises so few labels.",
+    "poor": "Better features would help, but these are too weak to correct the labels, so a network in "
+    "training would learn the mistakes.",
     "light": "The features hold the classifier back, and the labels are good enough to improve them.",
     "noisy": "The features hold the classifier back, so the encoder should keep learning. The regulariser "
     "makes it harder for it to memorise wrong labels.",
@@ -129,6 +131,8 @@ def _choose(case: Situation) -> tuple[str, bool, str]:
         return "frozen", False, _WHY["heavy"]
     if case.n_labels < max(2000, 20 * case.n_classes):
         return "frozen", False, _WHY["few"]
+    if case.error >= _POOR and not light:
+        return "frozen", False, _WHY["poor"]
     return "finetune", not light, _WHY["light" if light else "noisy"]
 
 

@@ -116,6 +116,9 @@ def until_stable(run: Callable[[Path], Any], settings: dict[str, Any], home: Pat
     raise InputError(f"{name} diverges on this data at every rate. Choose another --model or --method.")
 
 
+_WEIGHT_ON_NUMBERS = 5  # of the regulariser; the published 1 does nothing there, and 30 can ruin a run
+
+
 def _with_fixed_statistics(network: Any) -> Any:
     from torch import nn
 
@@ -200,7 +203,8 @@ class Trainer:
         data, encoder, regulariser = (part.source, part.targets), None, None
         if flags.regulariser:
             encoder = _contrastive(own) if own else None
-            regulariser = StructureRegulariser(None if own or self.frozen is None else self.frozen[rows])
+            guide = None if own or self.frozen is None else self.frozen[rows]
+            regulariser = StructureRegulariser(guide, weight=1 if part.augments else _WEIGHT_ON_NUMBERS)
         shared: dict[str, Any] = {"out": out, "device": self.device, "seed": self.task.seed}
         if self.plan.corrects and flags.path == "finetune":
             return train(
