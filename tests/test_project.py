@@ -1,6 +1,7 @@
 """The exported modules, the installed package and the docs site."""
 
 import os
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -84,6 +85,9 @@ def test_the_docs_site_builds_whole_and_loads_nothing_from_elsewhere(tool, check
     )
     broken = []
     for path, page in pages.items():
+        broken += [
+            (path.name, link) for link in re.findall(r"\[<code>\w+</code>\]\(", path.read_text("utf-8"))
+        ]
         broken += [(path.name, url.geturl()) for url in page.loads if url.netloc]
         for url in (url for url in page.links + page.loads if not url.scheme and not url.netloc):
             target = (path.parent / unquote(url.path)).resolve() if url.path else path
