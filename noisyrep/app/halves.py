@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..base.progress import warn
+from ..probes.calibration import Guesses
 from ..probes.classifier import RobustClassifier, _without_copies
 from ..probes.transition import Labels
 
@@ -43,6 +44,7 @@ def judge_halves(
     pooled, order = RobustClassifier(seed), np.argsort(np.concatenate(rows))
     for name in ("p_wrong_", "flagged_", "suggested_", "p_suggested_"):
         setattr(pooled, name, np.concatenate([getattr(part, name) for part in parts])[order])
+    pooled._guesses = Guesses.joined([part._guesses for part in parts])[order]
     counts = np.sum([part.transition_ * (part.class_sizes_[:, None] + 1e-9) for part in parts], axis=0)
     pooled.classes_, pooled.class_sizes_ = classes, counts.sum(axis=1)
     pooled.transition_ = counts / counts.sum(axis=1, keepdims=True)

@@ -63,15 +63,15 @@ def match_ids(wanted: Sequence[str], ids: Sequence[str]) -> np.ndarray:
     return np.array([found.get(name, -1) for name in wanted], int)
 
 # %% ../../nbs/3_data/03_labels.ipynb #9a1eba32
-def _column(table: pd.DataFrame, path: Path, flag: str, *names: str) -> pd.Series:
+def named_column(table: pd.DataFrame, path: Path, flag: str, *names: str) -> pd.Series:
     for name in names:
         if (own := find_column(table, name)) is not None:
             return as_text(table[own])
     raise InputError(f"{path} has no column {names[0]!r}; it has {some(table.columns, 12)}. {flag}")
 
 
-def _rows(table: pd.DataFrame, path: Path, ids: Sequence[str], id_column: str) -> np.ndarray:
-    wanted = _column(table, path, "Name the column of ids with --id-column.", id_column, "id")
+def matched_rows(table: pd.DataFrame, path: Path, ids: Sequence[str], id_column: str) -> np.ndarray:
+    wanted = named_column(table, path, "Name the column of ids with --id-column.", id_column, "id")
     rows = match_ids(wanted.tolist(), ids)
     if (rows < 0).all():
         raise InputError(
@@ -95,8 +95,10 @@ def _agreed(rows: np.ndarray, values: np.ndarray, ids: Sequence[str], source: st
 def read_labels(path: Path, ids: Sequence[str], id_column: str, label_column: str) -> np.ndarray:
     "The label of each example in a label file, or None."
     table = read_table(path, (id_column, label_column))
-    labels = label_array(_column(table, path, "Name the column of labels with --label-column.", label_column))
-    return _agreed(_rows(table, path, ids, id_column), labels, ids, path.name)
+    labels = label_array(
+        named_column(table, path, "Name the column of labels with --label-column.", label_column)
+    )
+    return _agreed(matched_rows(table, path, ids, id_column), labels, ids, path.name)
 
 
 def read_trusted(
@@ -110,14 +112,14 @@ def read_trusted(
         if find_column(table, "label") is None and find_column(table, "decision"):
             table["label"] = ""
         labels = label_array(
-            _column(table, path, "A trusted file keeps its labels in a column 'label'.", "label")
+            named_column(table, path, "A trusted file keeps its labels in a column 'label'.", "label")
         )
         if (own := find_column(table, "decision")) is not None:
             decision = as_text(table[own]).str.lower().to_numpy(object)
             if odd := set(decision) - {"", "label", "drop", "unsure"}:
                 raise InputError(f"{path} has the decision {some(sorted(odd))}. Use label, drop or unsure.")
             labels[decision == "unsure"], labels[decision == "drop"] = None, drop
-        rows.append(_rows(table, path, ids, id_column))
+        rows.append(matched_rows(table, path, ids, id_column))
         verdicts.append(labels)
     agreed = _agreed(np.concatenate(rows), np.concatenate(verdicts), ids, "the trusted files")
     return np.where(agreed == drop, np.array(None), agreed), agreed == drop

@@ -153,3 +153,26 @@ def chance_wrong(
         q.sum(axis=0, dtype=np.float64, where=part) ** (1 / (1 + 0.6 * trust)) for part in (own, ~own)
     )
     return wrong / (right + wrong)
+
+# %% ../../nbs/7_probes/02_calibration.ipynb #e856947b
+@dataclass(frozen=True)
+class Guesses:
+    "Each row's likeliest classes, best first, from a model that never saw its labels."
+
+    classes: np.ndarray  # (n, m) class indices
+    p: np.ndarray  # (n, m) their chances
+
+    @classmethod
+    def of(cls, p: np.ndarray, most: int = 10) -> "Guesses":
+        "From (k, n) class probabilities."
+        blocks = (p[:, start : start + 4096].T for start in range(0, max(1, p.shape[1]), 4096))
+        best = np.vstack([np.argsort(-block, axis=1)[:, :most].astype(np.int32) for block in blocks])
+        return cls(best, np.take_along_axis(p.T, best, axis=1).astype(np.float32))
+
+    @classmethod
+    def joined(cls, parts: list["Guesses"]) -> "Guesses":
+        "The rows of all parts, in order."
+        return cls(np.vstack([part.classes for part in parts]), np.vstack([part.p for part in parts]))
+
+    def __getitem__(self, rows: np.ndarray) -> "Guesses":
+        return Guesses(self.classes[rows], self.p[rows])

@@ -20,7 +20,7 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from ..base.errors import InputError, some
-from .calibration import chance_wrong
+from .calibration import Guesses, chance_wrong
 from .head import fit_head
 from .transition import Labels
 
@@ -156,7 +156,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         q = np.empty((labels.k, len(x)))
         rows, place = _without_copies(x, labels)
-        self._head, posterior, self.choices_ = fit_head(
+        self._head, posterior, guesses, self.choices_ = fit_head(
             x if len(rows) == len(x) else x[rows],
             labels[rows],
             rng,
@@ -164,6 +164,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         )
         q[:, known] = posterior[:, place]
         q[:, ~known] = self._head(x[~known]).T
+        parts = [guesses[place], Guesses.of(q[:, ~known])]
+        self._guesses = Guesses.joined(parts)[np.argsort(np.argsort(~known, kind="stable"))]
         q[:, labels.trusted >= 0] = np.eye(labels.k)[:, labels.trusted[labels.trusted >= 0]]
         p_wrong = _judge_labels(q, labels, self._head.trust)
 

@@ -15,7 +15,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..base.device import cores
-from .calibration import Verdict, fit_scale, judge
+from .calibration import Guesses, Verdict, fit_scale, judge
 from .crossfit import CrossFit, deal_folds
 from .forest import Forest, grow_forest
 from .lift import Lift, Map, fit_lift
@@ -146,7 +146,7 @@ def fit_head(
     labels: Labels,  # every row has a given or a trusted label
     rng: np.random.Generator,
     opinion: np.ndarray | None = None,  # (k, n) another model's held-out scores, for the posterior
-) -> tuple[Head, np.ndarray, dict[str, Any]]:  # the head; the (k, n) posterior; what was chosen
+) -> tuple[Head, np.ndarray, Guesses, dict[str, Any]]:  # with the (k, n) posterior, and what was chosen
     "Fit the robust head."
     sample, narrow = rng.permutation(len(x))[:20_000], x.shape[1] <= _TABLE_WIDTH
     with ThreadPoolExecutor(cores()) as pool:
@@ -183,5 +183,6 @@ def fit_head(
     return (
         Head(linear, forest if forest_weight else None, forest_weight, trust),
         q[:, np.argsort(order)],
+        Guesses.of(verdict.p)[np.argsort(order)],
         chosen,
     )
