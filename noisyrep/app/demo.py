@@ -9,13 +9,14 @@ __all__ = []
 from pathlib import Path
 
 import numpy as np
+from ..data.reviews import catalogue, read_reviews
 from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 from .inputs import Inputs
-from .pipeline import fit_examples
+from .pipeline import Reading, fit_examples
 from .report import thumbnail
 from .run import check_run_folder
 from ..base.progress import collect_warnings
@@ -51,7 +52,8 @@ def run_demo(folder: Path) -> str:
         "seed": 0,
     }
     with collect_warnings() as warnings:
-        run = fit_examples(train, folder, Inputs(), settings, warnings, test, preview=picture)
+        reading = Reading(train, test, read_reviews([], catalogue(train, test), "id", images=False))
+        run = fit_examples(reading, folder, Inputs(), settings, warnings, picture)
 
     flagged = run.labels[run.labels.flagged]
     rows, wrong = flagged.id.astype(int).to_numpy(), given != truth

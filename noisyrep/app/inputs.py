@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from ..data.hashes import fingerprints
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
@@ -27,7 +28,7 @@ from ..data.examples import Examples, Location
 from ..models.encoder import Encoder, choose_encoder, embed_pictures
 from ..models.names import DEFAULT_ENCODER
 from ..models.own_encoder import OwnEncoder, is_own_encoder
-from ..models.stored import StoredNetwork, fingerprints
+from ..models.stored import StoredNetwork
 
 # %% ../../nbs/8_app/00_inputs.ipynb #d5224df3
 MODEL_FORMAT = 3  # the newest; a model is stored in the oldest format that can hold it

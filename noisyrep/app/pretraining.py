@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from ..data.hashes import fingerprints
 
 from .flags import Flags, check_sizes
 from .inputs import Inputs
@@ -33,7 +34,6 @@ from ..base.ranks import from_first, own_device, world_size
 from ..data.examples import Data, Examples, Location, read_examples, splits
 from ..data.labelled import ImageView
 from ..models.own_encoder import ENCODER_FORMAT, OwnEncoder, is_own_encoder
-from ..models.stored import fingerprints
 from ..training.callbacks import Callback
 from ..training.contrast import contrast_method
 from ..training.pretraining import pretrain_encoder

@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
+from ..data.hashes import fingerprints
 
 from .frozen_path import Task
 from .training_plan import Plan, training_settings
@@ -30,7 +31,7 @@ from ..base.errors import InputError
 from ..base.progress import warn
 from ..base.ranks import from_first, own_device, share_out
 from ..models.own_encoder import OwnEncoder
-from ..models.stored import Raw, StoredNetwork, body_features, fingerprints
+from ..models.stored import Raw, StoredNetwork, body_features
 from ..probes.head import Head
 from ..probes.lift import Lift
 from ..probes.transition import Labels

@@ -15,6 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..data.hashes import fingerprints
+
 from .flags import Flags
 from .inputs import Inputs, own_encoder
 from ..base.device import pick_device
@@ -25,7 +27,7 @@ from ..data.parts import Preprocessing
 from ..models.checkpoints import Checkpoint
 from ..models.encoder import choose_encoder, encoder_size
 from ..models.own_encoder import OwnEncoder, is_own_encoder
-from ..models.stored import StoredNetwork, fingerprints
+from ..models.stored import StoredNetwork
 from ..training.names import find_method
 
 # %% ../../nbs/8_app/03a_training_plan.ipynb #5f0d7329
