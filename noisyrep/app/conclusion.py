@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
 from .evidence import Trial, audit_of, evidence
+from .frozen_path import Outcome, Task
 from .sheet import make_queue
 from .test_labels import guesses_of, judge_test, scores
-from ..probes.plain import fit_plain
-
-from .frozen_path import Outcome, Task
 from ..probes.classifier import RobustClassifier
+from ..probes.plain import fit_plain
 
 # %% ../../nbs/8_app/03f_conclusion.ipynb #b35371ac
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ __all__ = []
 from pathlib import Path
 
 import numpy as np
-from ..data.reviews import catalogue, read_reviews
 from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
@@ -22,6 +21,7 @@ from .run import check_run_folder
 from ..base.progress import collect_warnings
 from ..data.examples import Examples
 from ..data.labels import label_array
+from ..data.reviews import catalogue, read_reviews
 
 # %% ../../nbs/8_app/05_demo.ipynb #00ca462e
 _LOOKS_LIKE = np.array([6, 7, 7, 8, 9, 6, 5, 1, 3, 4])

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
 from ..probes.intervals import Interval, bounded_share, gain, share, stratified_share
 
 # %% ../../nbs/8_app/02r_evidence.ipynb #ceeaf35c

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..data.hashes import fingerprints
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
@@ -25,6 +24,7 @@ from ..base.progress import warn
 from ..base.ranks import own_device, share_out
 from ..data.columns import Column, encode_table, plan_columns
 from ..data.examples import Examples, Location
+from ..data.hashes import fingerprints
 from ..models.encoder import Encoder, choose_encoder, embed_pictures
 from ..models.names import DEFAULT_ENCODER
 from ..models.own_encoder import OwnEncoder, is_own_encoder

@@ -19,19 +19,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .conclusion import Conclusion, Part, conclude
-from .details import Details, picture_paths, place_of
-from .sheet import QUEUE_COLUMNS, Sheet
-from ..data.reviews import Reviews, catalogue, read_reviews
 
 from .advice import advise
+from .conclusion import Conclusion, Part, conclude
 from .corrected_path import learn_after_judging
+from .details import Details, picture_paths, place_of
 from .flags import Flags
 from .frozen_path import Task, frozen_outcome, warn_of_down_sampling
 from .inputs import Inputs
 from .model import Model
 from .report import Preview, previews, render_report
 from .run import RUN_FORMAT, Run, check_out_file, check_run_folder
+from .sheet import QUEUE_COLUMNS, Sheet
 from .summary import findings, provenance
 from .trained_path import learn
 from .trainer import Trainer, checkpoints
@@ -52,6 +51,7 @@ from noisyrep.data.examples import (
     write_features,
 )
 from ..data.labels import spelling_variants
+from ..data.reviews import Reviews, catalogue, read_reviews
 from ..data.tables import write_csv
 from ..models.own_encoder import is_own_encoder
 from ..models.stored import take

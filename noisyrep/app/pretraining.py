@@ -17,7 +17,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..data.hashes import fingerprints
 
 from .flags import Flags, check_sizes
 from .inputs import Inputs
@@ -32,6 +31,7 @@ from ..base.files import check_writable, new_entries, read_json, write_json
 from ..base.progress import collect_warnings, log, warn
 from ..base.ranks import from_first, own_device, world_size
 from ..data.examples import Data, Examples, Location, read_examples, splits
+from ..data.hashes import fingerprints
 from ..data.labelled import ImageView
 from ..models.own_encoder import ENCODER_FORMAT, OwnEncoder, is_own_encoder
 from ..training.callbacks import Callback

@@ -18,8 +18,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from ..data.hashes import fingerprints
-from ..data.reviews import catalogue, read_reviews
 
 from .inputs import Inputs, is_run
 from .pipeline import check_seed, input_name, trusted_paths
@@ -28,7 +26,9 @@ from ..base.errors import InputError, some
 from ..base.files import check_writable, new_entries, write_json
 from ..base.progress import collect_warnings, warn
 from ..data.examples import Data, Examples, Location, read_examples, require_distinct, splits
+from ..data.hashes import fingerprints
 from ..data.labels import spelling_variants
+from ..data.reviews import catalogue, read_reviews
 from ..data.tables import write_csv
 from ..models.stored import take
 from ..probes.comparison import FOLDS, compare_features

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+
 from ..probes.queue import choose_rows, interleaved
 
 # %% ../../nbs/8_app/02s_sheet.ipynb #2b290ffa

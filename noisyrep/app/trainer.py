@@ -22,7 +22,6 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
-from ..data.hashes import fingerprints
 
 from .frozen_path import Task
 from .training_plan import Plan, training_settings
@@ -30,6 +29,7 @@ from ..base.device import pick_device
 from ..base.errors import InputError
 from ..base.progress import warn
 from ..base.ranks import from_first, own_device, share_out
+from ..data.hashes import fingerprints
 from ..models.own_encoder import OwnEncoder
 from ..models.stored import Raw, StoredNetwork, body_features
 from ..probes.head import Head

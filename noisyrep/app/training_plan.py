@@ -15,13 +15,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..data.hashes import fingerprints
-
 from .flags import Flags
 from .inputs import Inputs, own_encoder
 from ..base.device import pick_device
 from ..base.errors import InputError
 from ..data.examples import Examples
+from ..data.hashes import fingerprints
 from ..data.images import Picture, typical_side
 from ..data.parts import Preprocessing
 from ..models.checkpoints import Checkpoint

@@ -15,7 +15,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from ..base.errors import InputError, first_line
 from ..base.progress import progress
