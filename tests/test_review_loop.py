@@ -1,0 +1,137 @@
+"""Reviews on their way back into a fit, and the evidence that they give."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import noisyrep
+from noisyrep import InputError
+from noisyrep.app.details import Details
+
+
+@pytest.fixture
+def table(blobs):
+    x, _, given = blobs
+    return pd.DataFrame(x, columns=list("abcde")).assign(label=given)
+
+
+def saved(rows, path):
+    pd.DataFrame(rows).to_csv(path, index=False)
+    return path
+
+
+def test_each_decision_is_honoured_and_not_asked_again(table, blobs, tmp_path):
+    first = noisyrep.fit(table, tmp_path / "run")
+    rows = first.queue[first.queue.part == "errors"][:5]
+    fix, keep, new, junk, unsure = rows.id
+    rows = rows.assign(
+        label=[blobs[1][int(fix)], blobs[2][int(keep)], "=owl", "", ""],
+        decision=["label", "label", "label", "drop", "unsure"],
+    )
+    trusted = saved(rows, first.folder / "trusted.csv")
+    run = noisyrep.fit(table, first.folder, trusted=trusted)
+    labels = run.labels.set_index("id")
+    assert labels.suggested_label[[fix, keep, new]].tolist() == rows.label[:3].tolist()
+    assert labels.p_wrong[[fix, keep, new]].tolist() == [1, 0, 1]
+    assert labels.given_label[[fix, new]].tolist() == [blobs[2][int(fix)], blobs[2][int(new)]]
+    assert (
+        run.summary["skipped"] == [{"id": junk, "reason": "dropped in review"}] and junk not in labels.index
+    )
+    assert labels.flagged[unsure] and run.summary["n_trusted"] == 3 and trusted.exists()
+    assert set(run.queue.id[run.queue.part != "audit"]).isdisjoint(rows.id)
+
+
+def test_reviews_follow_images_that_were_moved_renamed_or_swapped(photos, encoder, tmp_path):
+    train = photos / "train"
+    first = noisyrep.fit(train, tmp_path / "run", encoder=encoder)
+    rows = first.queue[first.queue.part == "errors"][:4].assign(label=["w", "x", "y", "z"])
+    w, x, y, z = (train / name for name in rows.id)
+    w.rename(train / "red" / "renamed.png")
+    x.rename(tmp_path / "aside"), y.rename(x), (tmp_path / "aside").rename(y)
+    Image.open(z).resize((30, 30)).save(z)
+    run = noisyrep.fit(train, tmp_path / "run", encoder=encoder, trusted=saved(rows, tmp_path / "t.csv"))
+    now = run.labels.set_index("suggested_label").id
+    assert now[list("wxyz")].tolist() == ["red/renamed.png", *rows.id.iloc[[2, 1, 3]]]
+    assert any("1 examples have changed" in warning for warning in run.summary["warnings"])
+
+
+def test_a_review_reaches_the_right_one_of_two_copies(photos, encoder, tmp_path):
+    train = photos / "train"
+    rows = noisyrep.fit(train, tmp_path / "run", encoder=encoder).queue[:1].assign(label="x")
+    old = train / rows.id[0]
+    shutil.copy(old, train / "red" / "copy.png")
+    (train / "other").mkdir()
+    old.rename(train / "other" / old.name)
+    run = noisyrep.fit(train, tmp_path / "run", encoder=encoder, trusted=saved(rows, tmp_path / "t.csv"))
+    assert Details.load(run.folder).examples.query("decision == 'label'").id.tolist() == [f"other/{old.name}"]
+
+
+def test_reviews_follow_rows_whose_numbers_shift(table, tmp_path):
+    rows = noisyrep.fit(table, tmp_path / "run").queue.query("id in ['5', '200']").assign(label="x")
+    assert len(rows) == 2
+    run = noisyrep.fit(table[10:], tmp_path / "run", trusted=saved(rows, tmp_path / "t.csv"))
+    assert run.labels.id[run.labels.suggested_label == "x"].tolist() == ["190"]
+    assert "1 ids in t.csv match no example: '5'." in run.summary["warnings"]
+
+
+def test_reviewers_combine_and_their_conflicts_come_first(table, tmp_path):
+    files = [
+        saved({"id": [1, 2, 3], "label": ["NA", "None", "007"], "reviewer": "Ana"}, tmp_path / "a.csv"),
+        saved(
+            {"id": [1, 2, 3], "label": ["NA", "007", ""], "decision": ["", "", "unsure"]}, tmp_path / "b.csv"
+        ),
+    ]
+    run = noisyrep.fit(table, tmp_path / "run", trusted=files)
+    answers = [{"reviewer": "Ana", "answer": "None"}, {"reviewer": "b.csv", "answer": "007"}]
+    assert run.summary["conflicts"] == [{"id": "2", "split": "train", "answers": answers}]
+    assert run.summary["n_trusted"] == 2 and run.queue.id[0] == "2"
+
+
+def test_test_labels_are_reviewed_without_reaching_the_model(table, blobs, tmp_path):
+    test = table[:90].assign(
+        a=table.a + 0.5, label=np.where(np.arange(90) < 9, np.roll(blobs[1], 1)[:90], blobs[1][:90])
+    )
+    first = noisyrep.fit(table, tmp_path / "first", test=test)
+    rows = first.queue[first.queue.part == "test"]
+    assert set(rows.id[:9]) == set(map(str, range(9))) and first.summary["n_test_flagged"] == 9
+    trusted = saved(rows.assign(label=blobs[1][rows.id.astype(int)]), tmp_path / "t.csv")
+    run = noisyrep.fit(table, tmp_path / "run", test=test, trusted=trusted)
+    assert (run.summary["test_accuracy"], run.summary["test_accuracy_as_given"]) == (1, 0.9)
+    assert run.labels.equals(first.labels) and run.summary["n_trusted"] == 0
+    alone = noisyrep.fit(table, tmp_path / "run", trusted=trusted)
+    assert alone.labels.equals(first.labels) and "need --test" in alone.summary["warnings"][0]
+
+
+def test_only_the_audit_is_taken_for_a_sample(table, blobs, tmp_path):
+    first = noisyrep.fit(table, tmp_path / "run")
+    assert "more often than not" in first.summary["evidence"]["unknown"][0]
+    rows = first.queue.assign(label=blobs[1][first.queue.id.astype(int)])
+    run = noisyrep.fit(table, tmp_path / "run", trusted=saved(rows[rows.part != "audit"], tmp_path / "t.csv"))
+    assert run.summary["noise_rate"] == pytest.approx(0.2, abs=0.01)
+    assert run.summary["evidence"]["noise_rate"] is run.summary["evidence"]["accuracy"] is None
+
+    found = noisyrep.fit(table, tmp_path / "run", trusted=saved(rows, tmp_path / "t.csv")).summary["evidence"]
+    assert found["noise_rate"]["low"] < 0.2 < found["noise_rate"]["high"] < 0.35
+    assert found["n_audit"] == found["accuracy"]["n"] == 30 and found["remaining"]["reviewed"]["value"] == 0
+    assert {entry["class"] for entry in found["accuracy"]["recall"]} == set(blobs[1])
+
+
+def test_an_audit_does_not_flatter_a_model_that_could_memorise_it(tmp_path):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=200)
+    np.savez(tmp_path / "x.npz", features=rng.normal(size=(200, 400)), labels=truth)
+    trusted = saved({"id": range(100), "label": truth[:100], "source": "audit"}, tmp_path / "t.csv")
+    found = noisyrep.fit(tmp_path / "x.npz", tmp_path / "run", trusted=trusted).summary["evidence"][
+        "accuracy"
+    ]
+    assert found["model"]["low"] < 0.5 < found["model"]["high"] and found["plain"]["value"] < 0.65
+
+
+def test_a_folder_of_the_users_named_details_is_spared(table, tmp_path):
+    run = noisyrep.fit(table, tmp_path / "run")
+    (run.folder / "details" / "details.json").unlink()
+    with pytest.raises(InputError, match="not part of the run"):
+        noisyrep.fit(table, run.folder)
