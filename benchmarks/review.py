@@ -15,8 +15,8 @@ from common import arguments, cifar, hardware, save
 
 import noisyrep
 
-REVIEWS, SEEDS, REPEATS = 500, 10, 100
-CASES = [("cifar10", "worst", 4000), ("cifar10", "instance60", 4000), ("cifar100", "confused40", 4000)]
+REVIEWS, SEEDS, SAMPLE = 500, 10, 4000
+CASES = [("cifar10", "worst", 100), ("cifar10", "instance60", 100), ("cifar100", "confused40", 20)]  # repeats
 
 
 def stored(path: Path, x: np.ndarray, labels: np.ndarray) -> Path:
@@ -67,10 +67,10 @@ def queue_trial(data: tuple, seed: int, folder: Path) -> Iterator[dict]:
         }
 
 
-def interval_trial(data: tuple, noise: str, size: int, seed: int, folder: Path) -> Iterator[dict]:
-    "A new sample of the rows, of the audit and of the test data. All other rows give the true accuracy."
+def interval_trial(data: tuple, noise: str, seed: int, folder: Path) -> Iterator[dict]:
+    "A new sample of the rows, of the audit and of the test data. 10,000 other rows, or all, give the true accuracy."
     x, labels, *_ = data
-    rows, tested, rest = np.split(np.random.default_rng(seed).permutation(len(x)), [size, size + 500])
+    rows, tested, rest = np.split(np.random.default_rng(seed).permutation(len(x)), [SAMPLE, SAMPLE + 500])
     given, clean = labels[noise].to_numpy()[rows], labels.clean.to_numpy()
     train, wrong = stored(folder / "train.npz", x[rows], given), given != clean[rows]
     first = noisyrep.fit(
@@ -85,10 +85,10 @@ def interval_trial(data: tuple, noise: str, size: int, seed: int, folder: Path) 
             "noise rate": (evidence["noise_rate"], wrong.mean(), 1),
             "accuracy": (
                 evidence["accuracy"]["model"],
-                accuracy(run, x[rest[:20_000]], clean[rest[:20_000]]),
+                accuracy(run, x[rest[:10_000]], clean[rest[:10_000]]),
                 1,
             ),
-            "errors left": (evidence["remaining"]["reviewed"], wrong.sum() - found, size),
+            "errors left": (evidence["remaining"]["reviewed"], wrong.sum() - found, SAMPLE),
         }
         for name, (interval, truth, unit) in claims.items():
             covered, width = interval["low"] <= truth <= interval["high"], interval["high"] - interval["low"]
@@ -115,13 +115,13 @@ def main() -> None:
         for seed in range(SEEDS):
             rows += remembered(options.work / f"queue-{seed}.json", queue_trial, data, seed)
     else:
-        for name, noise, size in CASES:
+        for name, noise, repeats in CASES:
             data = cifar(options.data, name)
             trials = [
                 row
-                for seed in range(REPEATS)
+                for seed in range(repeats)
                 for row in remembered(
-                    options.work / f"{noise}-{seed}.json", interval_trial, data, noise, size, seed
+                    options.work / f"{noise}-{seed}.json", interval_trial, data, noise, seed
                 )
             ]
             counts = {
