@@ -1,6 +1,7 @@
 """The review loop, with the true labels standing in for the reviewer. It resumes where it stopped.
 
-`queue` compares 500 reviews from the queue with 500 at random. `intervals` counts how often the intervals cover.
+`queue` compares 500 reviews from the queue with 500 at random.
+`intervals` counts how often the intervals cover.
 """
 
 import json
@@ -68,7 +69,7 @@ def queue_trial(data: tuple, seed: int, folder: Path) -> Iterator[dict]:
 
 
 def interval_trial(data: tuple, noise: str, seed: int, folder: Path) -> Iterator[dict]:
-    "A new sample of the rows, of the audit and of the test data. 10,000 other rows, or all, give the true accuracy."
+    "New samples of training, audit and test rows. Up to 10,000 other rows give the true accuracy."
     x, labels, *_ = data
     rows, tested, rest = np.split(np.random.default_rng(seed).permutation(len(x)), [SAMPLE, SAMPLE + 500])
     given, clean = labels[noise].to_numpy()[rows], labels.clean.to_numpy()
