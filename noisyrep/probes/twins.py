@@ -74,7 +74,7 @@ class _Space:
         return chance + np.log(len(self.x)) < np.log(0.01)
 
 # %% ../../nbs/7_probes/00a_twins.ipynb #872334b1
-_CROWD, _PROBES, _NEAR, _BY_CHANCE = 12, 48, 0.5, 1e-4
+_CROWD, _PROBES, _NEAR, _BY_CHANCE = 12, 48, 0.55, 1e-4
 
 
 def _radius(space: _Space, rows: np.ndarray, probes: np.ndarray, crowd: int) -> tuple[float, float]:
