@@ -146,6 +146,7 @@ class _Confusion:
 
 # %% ../../nbs/7_probes/13_annotators.ipynb #2c2cb205
 _ROUNDS, _LOOKS = 12, 0.3
+_SHARING_COST = 10.0  # in log-likelihood per unit, so that a few votes do not show sharing by chance
 
 
 def _looks(ballot: Ballot) -> np.ndarray:
@@ -166,7 +167,7 @@ def _fit_sharing(
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         top, bottom = own + point[0] * gain + point[1] * agreeing, 1 + point[1] * earlier
         slopes = [weights @ (gain / top), weights @ (agreeing / top - earlier / bottom)]
-        return -(weights @ np.log(top / bottom)), -np.array(slopes)
+        return _SHARING_COST * point.sum() - weights @ np.log(top / bottom), _SHARING_COST - np.array(slopes)
 
     share, echo = minimize(loss, [0.05, 0.05], jac=True, bounds=[(0, 0.5), (0, 10)], tol=1e-5).x
     return float(share), float(echo)
@@ -182,6 +183,7 @@ def weigh_votes(
     looks = _looks(ballot)
     cast = pd.DataFrame({"row": ballot.rows, "label": ballot.labels})
     agreeing, earlier = (cast.groupby(by).cumcount().to_numpy(np.float32) for by in (["row", "label"], "row"))
+    contested = np.bincount(ballot.rows)[ballot.rows] > 1
     refit, share, echo = _Confusion(ballot), 0.0, 0.0
     confusion = np.where(ballot.right, np.float32(0.8), np.float32(0.2 / (ballot.k - 1)))
     for step in range(_ROUNDS + 1):
@@ -190,5 +192,5 @@ def weigh_votes(
         if step < _ROUNDS:
             seen = q[:, ballot.rows]
             confusion = refit(seen * (1 - share) * confusion / chance)
-            share, echo = _fit_sharing(seen, confusion, looks, agreeing, earlier)
+            share, echo = _fit_sharing(seen * contested, confusion, looks, agreeing, earlier)
     return q * allowed
