@@ -19,6 +19,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'noisyrep.app.advice.advise': ('8_app/advice.html#advise', 'noisyrep/app/advice.py'),
                                      'noisyrep.app.advice.measure_separation': ( '8_app/advice.html#measure_separation',
                                                                                  'noisyrep/app/advice.py')},
+            'noisyrep.app.annotators': { 'noisyrep.app.annotators.with_consensus': ( '8_app/annotators.html#with_consensus',
+                                                                                     'noisyrep/app/annotators.py')},
             'noisyrep.app.cli': { 'noisyrep.app.cli._Formatter': ('8_app/cli.html#_formatter', 'noisyrep/app/cli.py'),
                                   'noisyrep.app.cli._Formatter.format': ('8_app/cli.html#_formatter.format', 'noisyrep/app/cli.py'),
                                   'noisyrep.app.cli._demo': ('8_app/cli.html#_demo', 'noisyrep/app/cli.py'),
