@@ -7,98 +7,163 @@ __all__ = []
 
 # %% ../../nbs/3_data/01_columns.ipynb #04580f9c
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
 from ..base.errors import InputError, some
 from ..base.progress import warn
-from .tables import as_text, find_column
+from .limits import check_cells
+from .tables import as_text, find_column, plain_name
 
 # %% ../../nbs/3_data/01_columns.ipynb #0896990a
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "inf", "-inf", "infinity", "-infinity")
+_PLAIN = r"[+-]?\d*(?:\.\d*)?(?:[eE][+-]?\d+)?"
 _WITH_POINT = r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?"
 _WITH_COMMA = r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d*)?(?:[eE][+-]?\d+)?"
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+def _stored_as_number(column: pd.Series) -> np.ndarray:
+    if column.dtype != object:
+        return np.full(len(column), pd.api.types.is_numeric_dtype(column))
+    return np.array([isinstance(value, int | float | Decimal | np.number) for value in column], bool)
 
 
 def _bare(column: pd.Series) -> pd.Series:
-    text = as_text(column).str.normalize("NFKC").str.replace("[ '$€£%]", "", regex=True).str.replace("−", "-")
+    "The values that are written as text, without units and spaces."
+    if (stored := _stored_as_number(column)).all():
+        return as_text(column[:0])
+    text = as_text(column[~stored] if stored.any() else column)
+    if text.str.fullmatch(_PLAIN).all():
+        return text
+    text = text.str.normalize("NFKC").str.replace("[ '\u2019$€£%]", "", regex=True).str.replace("−", "-")
     return text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
 
 
-def _decimal_mark(text: pd.Series, usual: str) -> str:
-    "The mark that fits more of the bare values, or else the usual one."
-    lead = text.str.fullmatch(_WITH_COMMA).sum() - text.str.fullmatch(_WITH_POINT).sum()
-    return "," if lead > 0 else "." if lead < 0 else usual
+def _shown_mark(bare: pd.Series) -> str:
+    "The decimal mark that fits more of the values, if one does."
+    lead = bare.str.fullmatch(_WITH_COMMA).sum() - bare.str.fullmatch(_WITH_POINT).sum() if len(bare) else 0
+    return "," if lead > 0 else "." if lead < 0 else ""
 
 
-def _read_numbers(column: pd.Series, mark: str) -> tuple[np.ndarray, str]:
-    "A column's values, with NaN for whatever is not a finite number, and the decimal mark that was used."
-    if not pd.api.types.is_numeric_dtype(column):
-        text = _bare(column)
-        if (mark := _decimal_mark(text, mark)) == ",":
-            text = text.where(text.str.fullmatch(_WITH_COMMA)).str.replace(".", "").str.replace(",", ".")
-        else:
-            text = text.where(text.str.fullmatch(_WITH_POINT)).str.replace(",", "")
-        column = pd.to_numeric(text, errors="coerce")
-    values = column.to_numpy(np.float64, na_value=np.nan)
-    return np.where(np.abs(values) < 1e30, values, np.nan), mark
+def _has_mark(bare: pd.Series, mark: str) -> bool:
+    return bool(len(bare) and (bare.str.contains(mark, regex=False) & bare.str.fullmatch(_WITH_POINT)).any())
 
 
-def _numbers(column: pd.Series, usual: str) -> np.ndarray:
-    return _read_numbers(column, usual)[0]
+def _read_numbers(column: pd.Series, bare: pd.Series, mark: str) -> np.ndarray:
+    "A column's values, with NaN for whatever is not a finite number."
+
+    def floats(values: pd.Series) -> np.ndarray:
+        return pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+
+    if pd.api.types.is_numeric_dtype(column):
+        values = column.to_numpy(np.float64, na_value=np.nan)
+    else:
+        text = bare.where(bare.str.fullmatch(_WITH_COMMA if mark == "," else _WITH_POINT))
+        values, stored = np.full(len(column), np.nan), _stored_as_number(column)
+        values[~stored] = floats(text.str.replace(_OTHER_MARK[mark], "").str.replace(",", "."))
+        if stored.any():
+            values[stored] = floats(as_text(column[stored]))
+    return np.where(np.abs(values) < 1e30, values, np.nan)
 
 
+def read_numbers(column: pd.Series, usual: str = ".") -> np.ndarray:
+    "The same, with the decimal mark that the column shows, or else the usual one."
+    bare = _bare(column)
+    return _read_numbers(column, bare, _shown_mark(bare) or usual)
+
+# %% ../../nbs/3_data/01_columns.ipynb #3b1f7383
 _ISO = "ISO8601"
 _DATE_FORMATS = (
     _ISO,
-    "%d/%m/%Y",
-    "%m/%d/%Y",
-    "%d.%m.%Y",
-    "%d-%m-%Y",
-    "%d %b %Y",
-    "%d %B %Y",
-    "%b %d, %Y",
-    "%B %d, %Y",
+    *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%Y/%m/%d", "%Y.%m.%d"),
+    *("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y"),
+    *("%d/%m/%y", "%m/%d/%y", "%d-%b-%y"),
+)
+_DATED = r"\d[-/. ]\w+[-/. ]\d\d|\d, \d{4}"
+_TIME = r"^(.*?)(?:,? +(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([AaPp][Mm])?)?$"
+
+
+def _days(text: pd.Series, form: str) -> np.ndarray:
+    "Dates of one form as days since 1970, with NaN for anything else."
+
+    def days(text: pd.Series, form: str) -> np.ndarray:
+        dates = pd.to_datetime(text, format=form, errors="coerce", utc=True).to_numpy("datetime64[us]")
+        return (dates - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+
+    found = days(text.where(text.str.match(r"\d{4}[-/]\d\d[-/]\d\d")), _ISO)
+    if form != _ISO and (rest := np.isnan(found) & text.str.contains(_DATED).to_numpy(bool)).any():
+        parts = text[rest].str.extract(_TIME)
+        hour, minute, second = (pd.to_numeric(parts[i]).to_numpy(np.float64, na_value=0) for i in (1, 2, 3))
+        half = parts[4].fillna("").str.lower().to_numpy(object)
+        hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
+        found[rest] = days(parts[0], form) + (3600 * hour + 60 * minute + second) / 86400
+    return found
+
+
+def _date_format(text: pd.Series, usual: str = "") -> str:
+    "The form that fits most values. Where both fit alike, the day comes before the month, with a warning."
+    values = text[text.str.contains(_DATED)].drop_duplicates()
+    values = values[:: max(1, len(values) // 2000)]
+    if np.isfinite(_days(values, usual or _ISO)).all():
+        return usual or _ISO
+    fits = {form: np.isfinite(_days(values, form)).sum() for form in (usual or _ISO, *_DATE_FORMATS)}
+    best = max(fits, key=fits.__getitem__)
+    if best != usual and best[:5] in ("%d/%m", "%d-%m") and fits[best] == fits[f"%m{best[2]}%d{best[5:]}"]:
+        warn(f"The dates in {text.name!r} are read day first. If that is wrong, write them as 2024-12-31.")
+    return best
+
+# %% ../../nbs/3_data/01_columns.ipynb #06132dc3
+_ID_NAME = r"(?i:(^|[\s_.-])(uu|gu)?id$)|[a-z]I[dD]$"
+_UNNAMED = r"id|unnamed: \d+(\.\d+)?|column 1|__index_level_\d+__"
+_COUNTER_NAME = (
+    r".*id|id[ _.-].*|(.*[ _.-])?(key|idx)|index|level_0|#|n[or]\.?|s\.? ?no\.?"
+    r"|(row|record|serial|case|sample)[ _.-]?(index|n[or]\.?|num|number)?"
 )
 
 
-def _days(column: pd.Series, form: str) -> np.ndarray:
-    "Dates of one form as days since 1970, with NaN for anything else."
-    text = as_text(column)
-    text = text.where(text.str.match(r"\d{4}[-/]\d\d[-/]\d\d")) if form == _ISO else text
-    dates = pd.to_datetime(text, format=form, errors="coerce", utc=True)
-    return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
+def _counts_rows(name: str, text: pd.Series, values: np.ndarray) -> bool:
+    "Whether numbers without a gap are ids."
+    if (values % 1).any():
+        return False
+    n, distinct, span = len(values), len(np.unique(values)), np.ptp(values) + 1
+    if re.fullmatch(_COUNTER_NAME, plain_name(name)) or re.fullmatch(_UNNAMED, plain_name(name)):
+        return distinct > (0.3 if re.fullmatch(_UNNAMED, plain_name(name)) else 0.9) * n
+    padded = n >= 20 and distinct == n and text.str.match(r"0\d").any()
+    return bool(padded or (distinct == n and span < 10 * n and n * (n - 1) >= 19 * span))
 
-
-def _date_format(column: pd.Series) -> str:
-    "The form that fits most values. Where both fit alike, the day comes before the month, with a warning."
-    values = column.drop_duplicates()[:2000]
-    fits = {form: np.isfinite(_days(values, form)).sum() for form in _DATE_FORMATS}
-    best = max(fits, key=fits.__getitem__)
-    if best == "%d/%m/%Y" and fits[best] == fits["%m/%d/%Y"]:
-        warn(f"The dates in {column.name!r} are read day first. If that is wrong, write them as 2024-12-31.")
-    return best
+# %% ../../nbs/3_data/01_columns.ipynb #fb8c16b9
+_MOST_LEVELS = 100
+_BOOLEAN, _ANY_CASE = "boolean", "any case"
+_TRUTH = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), "true")
+_TRUTH |= dict.fromkeys(("false", "no", "n", "f", "0", "0.0"), "false")
 
 
 def _present(column: pd.Series) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(column):
         return np.isfinite(column.to_numpy(np.float64, na_value=np.nan))
-    return ~as_text(column).str.lower().isin(_MISSING).to_numpy()
+    return ~as_text(column).str.lower().isin(_MISSING).to_numpy(bool)
 
 
-def _levels(column: pd.Series) -> pd.Series:
-    return (
-        as_text(column)
-        .str.normalize("NFC")
-        .str.replace(r"(?i)^true$", "true", regex=True)
-        .str.replace(r"(?i)^false$", "false", regex=True)
-    )
+def _is_boolean(text: pd.Series) -> bool:
+    "Whether these are words for true and false. A column of N and F is not."
+    words = set(text.str.lower().unique())
+    letters = words & set("yntf")
+    one_pair = letters <= set("yn") or letters <= set("tf")
+    return words <= _TRUTH.keys() and one_pair and any(word.isalpha() for word in words)
 
-# %% ../../nbs/3_data/01_columns.ipynb #3b1f7383
-_MOST_LEVELS = 100
+
+def _levels(column: pd.Series, form: str) -> pd.Series:
+    text = as_text(column).str.normalize("NFC")
+    lower = text.str.lower()
+    if form == _BOOLEAN:
+        return lower.map(_TRUTH).fillna("").astype(text.dtype)
+    return text.mask(lower.isin(("true", "false")), lower)
 
 
 @dataclass(frozen=True)
@@ -110,69 +175,171 @@ class Column:
     fill: float = 0.0
     marks_gaps: bool = False
     levels: list[str] = field(default_factory=list)
-    form: str = ""  # a number's decimal mark, or a date's format
+    form: str = ""  # a number's decimal mark, a date's format, or how a category's values are matched
 
     @property
     def used(self) -> bool:
         "Whether it gives any feature."
         return self.kind in ("number", "date", "category")
 
-    def encode(self, column: pd.Series) -> np.ndarray:
-        "(n, m) features."
+    @property
+    def width(self) -> int:
+        "The number of its features."
+        return len(self.levels) if self.kind == "category" else self.used + self.marks_gaps
+
+    def _categories(self, column: pd.Series) -> np.ndarray:
+        text = _levels(column, self.form)
+        codes = pd.Index(self.levels).get_indexer(text)
+        if self.form == _ANY_CASE and (new := codes < 0).any():
+            lower = {level.lower(): code for code, level in enumerate(self.levels)}
+            codes[new] = text[new].str.lower().map(lower).fillna(-1).to_numpy(int)
+        present = _present(column)
+        if ((codes >= 0) & (text != "")).sum() < 0.2 * present.sum():
+            warn(
+                f"Column {self.name!r} holds mostly values that training did not see, such as "
+                f"{some(as_text(column)[present & (codes < 0)].unique())}; it knows {some(self.levels)}."
+            )
+        return codes[:, None] == np.arange(len(self.levels))
+
+    def _numbers(self, column: pd.Series, decimal: str) -> np.ndarray:
+        bare = _bare(column)
+        shown = _shown_mark(bare)
+        values = _read_numbers(column, bare, shown or self.form)
+        if np.isnan(values).all() and _is_boolean(as_text(column)[_present(column)]):
+            return (
+                _levels(column, _BOOLEAN).map({"true": 1, "false": 0}).to_numpy(np.float64, na_value=np.nan)
+            )
+        if not shown and decimal != self.form and (_has_mark(bare, ".") or _has_mark(bare, ",")):
+            other = _read_numbers(column, bare, _OTHER_MARK[self.form])
+            off = [abs(np.arcsinh(np.nanmedian(v)) - np.arcsinh(self.fill)) for v in (values, other)]
+            if off[1] < off[0]:
+                mark = _OTHER_MARK[self.form]
+                warn(f"Column {self.name!r} is read with the decimal mark {mark!r}, unlike in training.")
+                return other
+        return values
+
+    def _dates(self, column: pd.Series) -> np.ndarray:
+        text = as_text(column)
+        values = _days(text, self.form)
+        if (np.isnan(values) & _present(column)).any():
+            other = _days(text, form := _date_format(text, self.form))
+            if np.isfinite(other).sum() > np.isfinite(values).sum():
+                warn(f"The dates in {self.name!r} are read as {form}; in training they were {self.form}.")
+                return other
+        return values
+
+    def encode(self, column: pd.Series, decimal: str = ".") -> np.ndarray:
+        "(n, m) features. `decimal` is the usual mark of the column's file."
         if self.kind == "category":
-            return pd.Index(self.levels).get_indexer(_levels(column))[:, None] == np.arange(len(self.levels))
-        values = (_numbers if self.kind == "number" else _days)(column, self.form)
+            return self._categories(column)
+        values = self._numbers(column, decimal) if self.kind == "number" else self._dates(column)
         gaps = np.isnan(values)
         if gaps.any() and (odd := gaps & _present(column)).any():
             warn(
                 f"Column {self.name!r} has {odd.sum()} values that are not a {self.kind} "
-                f"and count as missing: {some(column[odd].unique())}."
+                f"and count as missing: {some(as_text(column[odd]).unique())}."
             )
         values = np.where(gaps, self.fill, values)[:, None]
         return np.c_[values, gaps] if self.marks_gaps else values
 
 
-def _plan(name: str, column: pd.Series, decimal: str) -> Column:
+def _plan(name: str, column: pd.Series, decimal: str, sure: bool) -> Column:
     present = _present(column)
-    if not present.any():
+    if not (count := present.sum()):
         return Column(name, "empty")
-    if re.search(r"(?i:(^|[\s_.])(uu)?id$)|[a-z]I[dD]$", name) and column.nunique() > 0.9 * len(column):
+    bare = _bare(column)
+    if re.search(_ID_NAME, name) and as_text(column[present]).nunique() > min(0.9 * count, _MOST_LEVELS):
         return Column(name, "identifier")
-    for kind in ("number", "date") if not pd.api.types.is_bool_dtype(column) else ():
-        if kind == "number":
-            values, form = _read_numbers(column, decimal)
-        else:
-            form = _date_format(column)
-            values = _days(column, form)
-        if (read := ~np.isnan(values)).sum() >= 0.9 * present.sum():
-            whole = read.all() and len(values) >= 20 and (values % 1 == 0).all()
-            if kind == "number" and whole and len(np.unique(values)) == len(values) == np.ptp(values) + 1:
-                return Column(name, "identifier")  # row numbers, which often follow the classes
-            return Column(name, kind, float(np.nanmedian(values)), not read.all(), form=form)
-    counts = _levels(column).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    shown = _shown_mark(bare)
+    values = _read_numbers(column, bare, form := shown or decimal)
+    read = ~np.isnan(values)
+    if read.sum() < count or pd.api.types.is_bool_dtype(column):
+        text = as_text(column)
+        if _is_boolean(text[present]):
+            return Column(name, "category", levels=sorted(_levels(column, _BOOLEAN).unique()), form=_BOOLEAN)
+    if read.sum() >= 0.9 * count:
+        if read.all() and _counts_rows(name, bare, values):
+            return Column(name, "identifier")
+        if not shown and not sure and _has_mark(bare, _OTHER_MARK[form]):
+            warn(
+                f"In {name!r}, {_OTHER_MARK[form]!r} is read as separating thousands. "
+                "If it is the decimal mark, write one value with more or fewer than three decimals."
+            )
+        return Column(name, "number", float(np.nanmedian(values)), not read.all(), form=form)
+    if text.str.contains(_DATED).sum() >= 0.9 * count:
+        values = _days(text, form := _date_format(text))
+        if (read := ~np.isnan(values)).sum() >= 0.9 * count:
+            return Column(name, "date", float(np.nanmedian(values)), not read.all(), form=form)
+    counts = _levels(text, _ANY_CASE).value_counts().sort_index().sort_values(ascending=False, kind="stable")
     common = counts[counts > 1][:_MOST_LEVELS]
-    if common.drop("", errors="ignore").sum() < 0.2 * present.sum():
+    if common.drop("", errors="ignore").sum() < 0.2 * count:
         return Column(name, "text")
-    return Column(name, "category", levels=sorted(common.index))
+    return Column(name, "category", levels=sorted(common.index), form=_ANY_CASE)
+
+# %% ../../nbs/3_data/01_columns.ipynb #7ca511e0
+def _leaves(name: str, column: pd.Series, depth: int = 5) -> Iterator[tuple[str, pd.Series]]:
+    cells = column.dropna() if column.dtype == object and depth else []
+    parts = None
+    if len(cells) and all(isinstance(cell, dict) for cell in cells):
+        check_cells(len(column), len({key for cell in cells for key in cell}), f"The column {name!r}")
+        parts = pd.DataFrame(list(cells), cells.index, dtype=object).add_prefix(f"{name}.")
+    elif len(cells) and all(isinstance(cell, list | np.ndarray) for cell in cells):
+        if len(lengths := set(map(len, cells))) == 1:
+            check_cells(len(column), max(lengths), f"The column {name!r}")
+            with suppress(ValueError, TypeError, OverflowError):
+                parts = pd.DataFrame(np.array(list(cells), np.float64), cells.index)
+                parts = parts.rename(columns=lambda place: f"{name}[{place}]")
+    if parts is None or parts.empty:
+        yield name, column
+    else:
+        for inner, values in parts.reindex(column.index).items():
+            yield from _leaves(inner, values, depth - 1)
+
+
+def _flat(table: pd.DataFrame) -> dict[str, pd.Series]:
+    "The columns that hold single values. One of the table's own comes before a part of the same name."
+    return {
+        leaf: values
+        for name, column in table.items()
+        for leaf, values in _leaves(name, column)
+        if leaf == name or leaf not in table.columns
+    }
 
 
 def plan_columns(table: pd.DataFrame) -> list[Column]:
     "Decide from its values how each column is to be used."
-    plan = [_plan(name, column, table.attrs.get("decimal", ".")) for name, column in table.items()]
+    columns, shown = _flat(table), set()
+    for column in list(columns.values())[:200]:
+        bare = _bare(column[:2000])
+        if len(bare) and (bare.str.fullmatch(_WITH_COMMA) | bare.str.fullmatch(_WITH_POINT)).mean() >= 0.9:
+            shown |= {_shown_mark(bare)} - {""}
+    decimal = min(shown) if len(shown) == 1 else table.attrs.get("decimal", ".")
+    plan = [_plan(name, column, decimal, len(shown) == 1) for name, column in columns.items()]
     if unused := [f"{column.name} ({column.kind})" for column in plan if not column.used]:
         warn(f"These columns are not used as features: {some(unused, 10)}.")
     if not any(column.used for column in plan):
         raise InputError(
-            "The table has no column to learn from. It needs numbers, categories or paths of images."
+            "The table has no column to learn from. It needs numbers, categories or paths of images. "
+            "If it lists the labels of a folder of images, give the folder as the data and this as --labels."
         )
     return plan
 
 
 def encode_table(table: pd.DataFrame, plan: Sequence[Column]) -> np.ndarray:
     "(n, d) features of a table that has the plan's columns, in any order."
-    found = [(column, find_column(table, column.name)) for column in plan if column.used]
+    columns = dict(table.items())
+    if any(column.used and column.name not in columns for column in plan):
+        columns |= _flat(table)
+    names = pd.DataFrame(columns=list(columns))
+    found = [(column, find_column(names, column.name)) for column in plan if column.used]
     if absent := [column.name for column, own in found if own is None]:
         raise InputError(
             f"The table lacks the columns {some(absent)}, which the model was trained on. Add them."
         )
-    return np.hstack([column.encode(table[own]) for column, own in found], dtype=np.float64)
+    features, start = np.empty((len(table), sum(column.width for column in plan))), 0
+    for column, own in found:
+        features[:, start : start + column.width] = column.encode(
+            columns[own], table.attrs.get("decimal", ".")
+        )
+        start += column.width
+    return features

@@ -7,14 +7,18 @@ __all__ = []
 
 # %% ../../nbs/3_data/29_examples.ipynb #a2e7c7bf
 import json
+import math
 import os
+import re
+import unicodedata
 import zipfile
-import zlib
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,11 +26,13 @@ from PIL import Image
 
 from ..base.errors import InputError, first_line, some
 from ..base.files import new_file
+from ..base.progress import warn
 from .benchmarks import BENCHMARKS, load_benchmark
-from .images import IMAGE_SUFFIXES, Picture, find_images, is_clutter
+from .images import IMAGE_SUFFIXES, Picture, image_names, opens_as_image, warn_if_dim
 from .labels import label_array, read_labels
+from .limits import check_columns, check_size
 from .parts import Preprocessing
-from .tables import TABLE_SUFFIXES, as_text, checked_table, find_column, read_table
+from .tables import TABLE_SUFFIXES, as_text, checked_table, exact_text, find_column, read_table
 
 # %% ../../nbs/3_data/29_examples.ipynb #986cf6e3
 Location = str | os.PathLike[str]
@@ -62,77 +68,175 @@ def _numbered(count: int) -> list[str]:
     return [str(row) for row in range(count)]
 
 
-def _printable(path: Path) -> str:
-    return os.fsencode(path.as_posix()).decode("utf-8", "backslashreplace")
+def _printable(name: str) -> str:
+    return os.fsencode(name).decode("utf-8", "backslashreplace")
 
 # %% ../../nbs/3_data/29_examples.ipynb #d5e6e4ea
-_TRAINING, _HELD_OUT = ("train", "training"), ("test", "testing", "val", "valid", "validation")
+_SPLIT = r"(?:.*[ _-])?(?:{})(?:[ _-]?(?:set|data|images|\d+))?"
+_TRAINING = _SPLIT.format("train|training")
+_HELD_OUT = (_SPLIT.format("test|testing"), _SPLIT.format("val|valid|validation|dev|eval"))
+
+
+def _named(tops: Sequence[str], *patterns: str) -> list[str]:
+    return [top for pattern in patterns for top in tops if re.fullmatch(pattern, top, re.I)]
+
+
+def _classes_below(names: Sequence[str]) -> dict[str, set[str]]:
+    "The folders with images, each with its own subfolders that have any."
+    below: dict[str, set[str]] = {}
+    for folder in dict.fromkeys(name.rpartition("/")[0] for name in names if "/" in name):
+        top, *inner = folder.split("/")
+        below.setdefault(top, set()).update(inner[:1])
+    return below
+
+
+def _are_splits(below: dict[str, set[str]]) -> bool:
+    training, held = _named(list(below), _TRAINING), _named(list(below), *_HELD_OUT)
+    if len(below) == 1:
+        return min(below).lower() in ("train", "training")
+    if training and held and {*training, *held} == below.keys():
+        return True
+    if len(parts := {*training, *held}) > 1 and any(len(below[top]) > 1 for top in parts):
+        return True
+    others = {top.lower() for top in below.keys() - training}
+    return bool(training and others <= {"unlabeled", "unlabelled"})
 
 
 def _from_folder(folder: Path, labelled_elsewhere: bool) -> Examples:
-    paths = find_images(folder)
-    if not paths:
+    names, notes = image_names(folder)
+    for note in notes:
+        warn(note)
+    if not names:
         raise InputError(
             f"There are no images in {folder}. Give a folder with a subfolder of images for each class."
         )
-    ids = [_printable(path.relative_to(folder)) for path in paths]
-    tops = {name.partition("/")[0].lower() for name in ids}
-    if not labelled_elsewhere and tops & set(_TRAINING) and tops & set(_HELD_OUT):
-        raise InputError(
-            f"The subfolders of {folder} are splits and not classes. Give one of them as the data."
+    ids = list(map(_printable, names))
+    depth = int(_are_splits(below := _classes_below(ids)))
+    if depth and not labelled_elsewhere:
+        warn(
+            f"{folder} holds splits and not classes. The images of {some(below)} are read together, "
+            "with the classes inside them. To keep them apart, give one split as the data."
         )
-    return Examples(
-        ids, label_array([name.partition("/")[0] if "/" in name else "" for name in ids]), [*paths]
-    )
+    parts = (name.split("/", depth + 1) for name in ids)
+    labels = label_array([part[depth] if len(part) > depth + 1 else "" for part in parts])
+    return Examples(ids, labels, [folder / name for name in names])
 
 
 def splits(folder: Path) -> tuple[Path, Path | None] | None:
-    "The training and test parts of a folder whose subfolders are splits and not classes."
-    parts = {path.name.lower(): path for path in folder.glob("*") if path.is_dir() and not is_clutter(path)}
-    held = [parts.pop(name) for name in _HELD_OUT if name in parts]
-    if len(parts) == 1 and set(parts) <= set(_TRAINING):
-        return parts.popitem()[1], held[0] if held else None
-    return None
+    "The training part of a folder whose subfolders are splits, and a part with its classes to test on."
+    if not folder.is_dir() or not _named([path.name for path in folder.glob("*")], _TRAINING):
+        return None
+    names = image_names(folder)[0]
+    below = _classes_below(names)
+    if not below or not _are_splits(below) or len(training := _named(list(below), _TRAINING)) != 1:
+        return None
+    classes = set(label_array(sorted(below[training[0]])))
+    held = [top for top in _named(list(below), *_HELD_OUT) if classes & set(label_array(sorted(below[top])))]
+    if unused := sorted({name.partition("/")[0] for name in names} - {*training, *held[:1]}):
+        warn(f"Beside {training[0]}/, these parts of {folder} are not used: {some(unused)}.")
+    return folder / training[0], folder / held[0] if held else None
 
 # %% ../../nbs/3_data/29_examples.ipynb #87f053d0
 _FEATURES_FORMAT = 1
 
 
-def _from_array(features: np.ndarray, source: str) -> Examples:
-    if features.ndim != 2 or not features.size or features.dtype.kind not in "biuf":
+_BLOCK, _LARGE = 2**20, 2**26  # numbers
+
+
+def _check_shape(shape: tuple[int, ...], dtype: np.dtype[Any], source: object) -> None:
+    if len(shape) != 2 or min(shape) < 1 or dtype.kind not in "biuf":
         raise InputError(
-            f"The features in {source} have shape {features.shape} and type {features.dtype}. "
+            f"The features in {source} have shape {shape} and type {dtype}. "
             "They must be numbers, with a row for each example."
         )
+    check_columns(shape[1], source)
+
+
+def _from_array(features: np.ndarray, source: str) -> Examples:
+    _check_shape(features.shape, features.dtype, source)
     features = features.astype(
         np.float32 if np.can_cast(features.dtype, np.float32) else np.float64, copy=False
     )
-    if len(bad := np.flatnonzero(~np.isfinite(features).all(axis=1))):
+    if not -1e30 < float(features.min()) <= float(features.max()) < 1e30:  # NaN fails too
+        rows = np.flatnonzero(~(np.maximum(-features.min(axis=1), features.max(axis=1)) < 1e30))
+        columns = np.flatnonzero(~(np.maximum(-features.min(axis=0), features.max(axis=0)) < 1e30))
         raise InputError(
-            f"{len(bad):,} rows of {source} hold NaN or infinity: {some(bad)}. Fill or remove them."
+            f"{len(rows):,} rows of {source} hold NaN or infinity, or a number past 1e30: rows {some(rows)}, "
+            f"in columns {some(columns)}, counted from 0. Fill or remove them, or give the features as a "
+            "table, where they count as missing."
         )
     return Examples(_numbered(len(features)), _unlabelled(len(features)), features)
 
 
+def _read_array(file: IO[bytes], size: int, path: Path, features: bool) -> np.ndarray:
+    "An array in numpy's format, from a stream of `size` bytes."
+    first = np.lib.format.read_magic(file) == (1, 0)
+    read_header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+    shape, by_column, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects")
+    count, wanted = math.prod(shape), dtype
+    if features:
+        _check_shape(shape, dtype, path)
+        wanted = np.dtype(np.float32 if np.can_cast(dtype, np.float32) or count > _LARGE else np.float64)
+    check_size(count * max(dtype.itemsize, wanted.itemsize), path, "feature file")
+    if count * dtype.itemsize > size:
+        raise ValueError("it is cut short")
+    flat = np.empty(count, wanted)
+    for start in range(0, count, _BLOCK):
+        length = min(_BLOCK, count - start)
+        block = np.frombuffer(file.read(length * dtype.itemsize), dtype, length)
+        if flat.dtype == np.float32 and not np.can_cast(dtype, np.float32) and abs(block).max() > 2**24:
+            done, flat = flat[:start], np.empty(count, np.float64)
+            flat[:start] = done
+        flat[start : start + length] = block
+    return flat.reshape(shape, order="F" if by_column else "C")
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with path.open("rb") as file:
+        packed = file.read(2) == b"PK"
+        file.seek(0)
+        if not packed:
+            return {"features": _read_array(file, path.stat().st_size, path, True)}
+        with zipfile.ZipFile(file) as archive:
+            entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+            if "features" not in entries:
+                raise InputError(
+                    f"{path} has no array 'features'; it has {some(entries)}. Save it with features=..."
+                )
+            names, arrays = (
+                [name for name in ("noisyrep", "features", "ids", "labels") if name in entries],
+                {},
+            )
+            check_size(sum(entries[name].file_size for name in names), path, "feature file")
+            for name in names:
+                with archive.open(entries[name]) as member:
+                    arrays[name] = _read_array(member, entries[name].file_size, path, name == "features")
+            return arrays
+
+
+def _column(array: np.ndarray) -> pd.Series:
+    if array.dtype.kind in "biuf":
+        return pd.Series(array.ravel().astype(array.dtype.newbyteorder("="), copy=False))
+    return pd.Series(array.ravel().tolist(), dtype=object)
+
+
 def _from_feature_file(path: Path) -> Examples:
     try:
-        with path.open("rb") as file:
-            stored = np.load(file, allow_pickle=False)
-            stored = {"features": stored} if isinstance(stored, np.ndarray) else stored
-            names = list(stored)
-            arrays = {
-                name: stored[name] for name in ("features", "ids", "labels", "noisyrep") if name in names
-            }
+        arrays = _read_arrays(path)
         note = dict(json.loads(str(arrays.get("noisyrep", "{}"))))
-    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        cause = "it is damaged, or holds Python objects" if "pickle" in str(error) else first_line(error)
+        newer = note.get("format_version", 0) > _FEATURES_FORMAT
+    except InputError:
+        raise
+    except MemoryError as error:
+        raise InputError(f"{path} does not fit into this machine's memory. Keep fewer rows.") from error
+    except Exception as error:  # a damaged file can raise nearly anything in a parser
         raise InputError(
-            f"Cannot read {path}: {cause}. Save it with numpy.savez, and text with .astype(str)."
+            f"Cannot read {path}: {first_line(error)}. Save it with numpy.savez, and text with .astype(str)."
         ) from error
-    if note.get("format_version", 0) > _FEATURES_FORMAT:
+    if newer:
         raise InputError(f"{path} was written by a newer noisyrep. Upgrade noisyrep.")
-    if "features" not in arrays:
-        raise InputError(f"{path} has no array 'features'; it has {some(names)}. Save it with features=...")
     examples = _from_array(arrays["features"], str(path))
     for name in ("ids", "labels"):
         if name in arrays and arrays[name].shape not in ((len(examples.ids),), (len(examples.ids), 1)):
@@ -140,10 +244,10 @@ def _from_feature_file(path: Path) -> Examples:
                 f"'{name}' in {path} has shape {arrays[name].shape}. "
                 f"It needs one entry for each of the {len(examples.ids)} rows."
             )
-    if "ids" in arrays:
-        examples.ids = as_text(pd.Series(arrays["ids"].ravel().tolist())).tolist()
+    if "ids" in arrays:  # ours are file names, of which spaces are a part
+        examples.ids = (exact_text if note else as_text)(_column(arrays.pop("ids"))).to_numpy(object).tolist()
     if "labels" in arrays:
-        examples.labels = label_array(arrays["labels"].ravel().tolist())
+        examples.labels = label_array(_column(arrays["labels"]))
     examples.made_by = note
     return examples
 
@@ -160,26 +264,71 @@ def write_features(
         np.savez(file, **arrays)
 
 # %% ../../nbs/3_data/29_examples.ipynb #e6397d16
-def _image_column(table: pd.DataFrame, folder: Path) -> pd.Series | None:
-    for _, column in table.select_dtypes(exclude=["number", "bool"]).items():
-        top = as_text(column[:200]).str.replace("\\", "/")
-        if top.str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5 and any(
-            os.path.isfile(folder / name) for name in top
-        ):
-            return as_text(column).str.replace("\\", "/")
+class _Files:
+    "Finds the files that a table's paths mean."
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.listings = folder, dict[Path, tuple[set[str], dict[str, list[str]]]]()
+
+    def _listing(self, folder: Path) -> tuple[set[str], dict[str, list[str]]]:
+        if folder not in self.listings:
+            names, loose = [], defaultdict(list)
+            with suppress(OSError, ValueError):
+                names = os.listdir(folder)
+            for name in names:
+                loose[key := unicodedata.normalize("NFC", name).lower().strip()].append(name)
+                if key.endswith(IMAGE_SUFFIXES):
+                    loose[key.rpartition(".")[0]].append(name)
+            self.listings[folder] = set(names), loose
+        return self.listings[folder]
+
+    def _find(self, path: Path) -> Path:
+        if path == self.folder or path == path.parent or os.path.exists(path):
+            return path
+        exact, loose = self._listing(folder := self._find(path.parent))
+        found = loose.get(unicodedata.normalize("NFC", path.name).lower(), [])
+        return folder / (found[0] if len(found) == 1 and path.name not in exact else path.name)
+
+    def __call__(self, name: str) -> Path:
+        return self._find(self.folder / name) if name.count("/") < 100 else self.folder / name
+
+
+def _image_column(table: pd.DataFrame, files: _Files, ids_in: str | None) -> str | None:
+    "The name of the column of paths. Ids count only if no more than a few notes stand beside them."
+    notes, lost = table.shape[1] - (ids_in is not None), []
+    sample = table[:: max(1, len(table) // 100)]
+    for name, column in sample.items():
+        if column.dtype.kind in "fbMm" or (name == ids_in and notes > 3):
+            continue
+        top = [path.replace("\\", "/") for path in as_text(column).to_numpy(object) if path]
+        if sum(path.lower().endswith(IMAGE_SUFFIXES) for path in top) > len(top) / 2:
+            if any(os.path.isfile(files(path)) for path in top):
+                return name
+            lost += [] if name == ids_in and notes else [(name, top[0])]
+        elif top and len(set(top)) > 0.9 * len(top):
+            # Bare numbers beside other columns are features or ids, even if 1.png happens to exist.
+            bare = name == ids_in or not re.search(r"[^-+.,\deE]", "".join(top))
+            likely = any("/" in path for path in top) or not bare or table.shape[1] == 1
+            if likely and sum(opens_as_image(files(path)) for path in top[:20]) > len(top[:20]) / 2:
+                return name
+    for name, path in lost[:1]:
+        warn(f"The paths in {name!r}, such as {path!r}, lead to no file from {files.folder.absolute()}.")
     return None
 
 
 def _from_table(table: pd.DataFrame, folder: Path, id_column: str, label_column: str) -> Examples:
     ids_in, labels_in = (find_column(table, name) for name in (id_column, label_column))
-    rest = table.drop(columns=[own for own in (ids_in, labels_in, find_column(table, "label")) if own])
-    # File names that serve as ids of rows with features of their own do not make a table of images.
-    paths = _image_column(rest if rest.shape[1] > 3 else table, folder)
+    inputs = table.drop(columns=list({labels_in, find_column(table, "label")} - {None, ids_in}))
+    rest = inputs.drop(columns=[ids_in]) if ids_in else inputs
+    paths_in = _image_column(inputs, files := _Files(folder), ids_in)
+    paths = None if paths_in is None else as_text(table[paths_in]).str.replace("\\", "/")
     ids = as_text(table[ids_in]) if ids_in else paths
+    if paths_in and (unused := rest.columns.drop(paths_in, errors="ignore").tolist()):
+        warn(f"The images in {paths_in!r} are the data, so these columns are not used: {some(unused)}.")
     return Examples(
-        _numbered(len(table)) if ids is None else ids.tolist(),
+        _numbered(len(table)) if ids is None else ids.to_numpy(object).tolist(),
         label_array(table[labels_in]) if labels_in else _unlabelled(len(table)),
-        rest if paths is None else [folder / name for name in paths],
+        rest if paths is None else [files(name) for name in paths],
         has_ids=ids is not None,
     )
 
@@ -190,9 +339,12 @@ def _from_memory(data: Any) -> Examples:
         raise InputError("The data is empty. Give at least one example.")
     if all(isinstance(item, str | os.PathLike | Image.Image) for item in items):
         pictures = [item if isinstance(item, Image.Image) else Path(item) for item in items]
-        ids = [_printable(p) if isinstance(p, Path) else str(i) for i, p in enumerate(pictures)]
+        ids = [_printable(p.as_posix()) if isinstance(p, Path) else str(i) for i, p in enumerate(pictures)]
         return Examples(ids, _unlabelled(len(ids)), pictures)
-    array = np.asarray(items)
+    try:
+        array = np.asarray(items)
+    except ValueError as error:
+        raise InputError("The rows of the data differ in length or shape. Make them all alike.") from error
     if array.dtype == np.uint8 and (array.ndim == 3 or (array.ndim == 4 and array.shape[-1] in (3, 4))):
         if array.ndim == 3 and array.shape[-1] in (
             3,
@@ -231,8 +383,8 @@ def _from_path(path: Path, id_column: str, label_column: str, labelled_elsewhere
         return _from_feature_file(path)
     if suffix in TABLE_SUFFIXES:
         return _from_table(read_table(path, (id_column, label_column)), path.parent, id_column, label_column)
-    if suffix in IMAGE_SUFFIXES:
-        return Examples([_printable(Path(path.name))], _unlabelled(1), [path])
+    if suffix in IMAGE_SUFFIXES or opens_as_image(path):
+        return Examples([_printable(path.name)], _unlabelled(1), [path])
     raise InputError(
         f"Cannot use {path}. Give a folder of images (unpack an archive first), "
         f"or a file ending in .npz, .npy, {', '.join(TABLE_SUFFIXES)}."
@@ -249,16 +401,30 @@ def read_examples(
         examples = _from_path(Path(data).expanduser(), id_column, label_column, labels is not None)
     else:
         examples = _from_memory(data)
+    if isinstance(examples.content, list):
+        warn_if_dim(examples.content)
     if labels is not None:
         require_distinct(examples.ids)
-        examples.labels = read_labels(as_path(labels, "labels"), examples.ids, id_column, label_column)
+        if not examples.has_ids:
+            warn(f"The table has no column {id_column!r}, so labels are matched to its row numbers, from 0.")
+        place = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
+        folder = place.name if place and place.is_dir() else ""
+        examples.labels = read_labels(
+            as_path(labels, "labels"), examples.ids, id_column, label_column, folder
+        )
     return examples
 
 
 def require_distinct(ids: Sequence[str]) -> None:
     "Refuse ids that do not each name one example."
-    if not (index := pd.Index(ids)).is_unique:
+    if not (index := pd.Index(ids, dtype=object)).is_unique:
         repeated = index[index.duplicated()].unique()
+        if "" in repeated:
+            blank = np.flatnonzero(index == "") + 1
+            raise InputError(
+                f"{len(blank):,} rows have no id: rows {some(blank)} below the header. "
+                "Give each one, or remove the column of ids."
+            )
         raise InputError(
             f"{len(repeated):,} ids occur more than once: {some(repeated)}. "
             "Make them unique, or name another column with --id-column."

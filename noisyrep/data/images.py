@@ -6,65 +6,36 @@
 __all__ = []
 
 # %% ../../nbs/3_data/02_images.ipynb #b7b0851c
+import hashlib
 import io
 import math
 import os
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
-from ..base.errors import first_line
+from ..base.errors import first_line, some
 from ..base.progress import warn
+from .limits import MOST_BYTES, MOST_JPEG_PIXELS, MOST_PIXELS
 from .tables import TABLE_SUFFIXES
 
 # %% ../../nbs/3_data/02_images.ipynb #8d9d9e1f
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".avif")
-_OTHER_SUFFIXES = (
-    *TABLE_SUFFIXES,
-    ".json",
-    ".md",
-    ".html",
-    ".xml",
-    ".yaml",
-    ".yml",
-    ".npz",
-    ".npy",
-    ".db",
-    ".ini",
-)
-
-
-def is_clutter(path: Path) -> bool:
-    "Whether a file or folder is the system's or our own, and no part of the data."
-    if path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir"):
-        return True
-    return os.path.isfile(path / "summary.json") and os.path.isdir(path / "model")
-
-
-def find_images(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    "The files at any depth of `folder` that should be images, in sorted order."
-    if (real := folder.resolve()) in above:
-        return []
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError as error:
-        warn(f"Cannot look into {folder}: {error.strerror}.")
-        return []
-    found = []
-    for entry in entries:
-        path = folder / entry.name
-        if os.path.isdir(entry):
-            found += [] if is_clutter(path) else find_images(path, above | {real})
-        elif not entry.name.startswith(".") and path.suffix.lower() not in _OTHER_SUFFIXES:
-            found.append(path)
-    return found
-
-# %% ../../nbs/3_data/02_images.ipynb #489849cb
 Picture = Path | Image.Image
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class Unreadable(Exception):
@@ -76,28 +47,60 @@ def read_bytes(path: Path) -> bytes:
     try:
         if not path.is_file():
             raise Unreadable("there is no such file")
-        if path.stat().st_size > 2**30:
-            raise Unreadable("the file is larger than 1 GB")
+        if path.stat().st_size > MOST_BYTES["image"]:
+            raise Unreadable(f"the file is larger than {MOST_BYTES['image'] // 2**30} GB")
         return path.read_bytes()
     except OSError as error:
         raise Unreadable(error.strerror) from error
 
 
-def _open(source: Path | io.BytesIO) -> Image.Image:
+def _open(file: BinaryIO) -> Image.Image:
+    "An image of which only the header is read."
+    start = file.read(3)
+    file.seek(0)
+    if start == b"\xff\xd8\xff":  # Image.open would refuse the photos of the newest phones as too large
+        try:
+            return JpegImagePlugin.JpegImageFile(file)
+        except SyntaxError as error:
+            raise UnidentifiedImageError from error
     Image.init()
-    return Image.open(source, formats=[name for name in _FORMATS if name in Image.OPEN])
+    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
+def _declared_white(image: Image.Image) -> int | None:
+    "The value of white in a grey image of unsigned pixels that are deeper than 8 bits."
+    if not (image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")):
+        return None
+    tags = getattr(image, "tag_v2", {})
+    bits, top = (
+        np.max(tags.get(tag, 0)) for tag in (ExifTags.Base.BitsPerSample, ExifTags.Base.MaxSampleValue)
+    )
+    return int(top if top > 255 else 2 ** int(bits or 16) - 1)
+
+
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
+    if not (white := _declared_white(image)):
         values -= min(values.min(), 0)
-        # Many cameras fill only 10 or 12 of the 16 bits, so white is the top of the range that is in use.
         white = next((top for top in (1, 255, 1023, 4095, 65535) if values.max() <= top), values.max())
-        image = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+    elif getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:  # 0 is white
+        values = white - values
+    values *= 255 / white
+    return Image.fromarray(np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8))
+
+
+def _upright_rgb(image: Image.Image) -> Image.Image:
+    image.load()
+    turn = None
+    with suppress(Exception):  # damaged notes do not spoil the picture
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    if image.mode.startswith(("I", "F")):
+        image = _in_8_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    image = image.convert("RGB")
+    image.info = {key: value for key, value in image.info.items() if key == "icc_profile"}
+    return image if turn is None else image.transpose(turn)
 
 
 def decode(
@@ -105,24 +108,131 @@ def decode(
     side: int,  # the size that is needed; a large JPEG is decoded at a fraction of its own, for speed
 ) -> Image.Image:
     "An upright RGB image."
+    too_large = f"it has more pixels than the limit of {MOST_PIXELS:,}, or {MOST_JPEG_PIXELS:,} for a JPEG"
     try:
         if isinstance(content, bytes):
             content = _open(io.BytesIO(content))
+            if math.prod(content.size) > (MOST_JPEG_PIXELS if content.format == "JPEG" else MOST_PIXELS):
+                raise Image.DecompressionBombError
             content.draft("RGB", (2 * side, 2 * side))
-        return _to_rgb(ImageOps.exif_transpose(content))
+        return _upright_rgb(content)
+    except Image.DecompressionBombError as error:
+        raise Unreadable(too_large) from error
     except UnidentifiedImageError as error:
         raise Unreadable("the file is empty, or not an image in a known format") from error
     except Exception as error:  # a damaged file can raise nearly anything in a decoder
         raise Unreadable(first_line(error)) from error
 
 
+def cache_key(content: bytes) -> bytes:
+    "Stands for a file and the way it is decoded, which for deep grey images has a version of its own."
+    key = hashlib.sha256(content)
+    if content.startswith((b"II", b"MM", b"P2", b"P5")) or (content[1:4], content[24:26]) == (
+        b"PNG",
+        b"\x10\0",
+    ):
+        key.update(b"scale 2")
+    return key.digest()
+
+
+def _sample(
+    pictures: Sequence[Picture], count: int, look: Callable[[Image.Image], float | None]
+) -> list[float]:
+    "What `look` finds in images spread over the set."
+    found = []
+    for picture in pictures[:: max(1, len(pictures) // count)]:
+        with suppress(Exception):
+            if isinstance(picture, Image.Image):
+                found.append(look(picture))
+            elif os.path.isfile(picture):
+                with picture.open("rb") as file:
+                    found.append(look(_open(file)))
+    return [value for value in found if value is not None]
+
+
 def typical_side(pictures: Sequence[Picture]) -> float:
     "The median size in pixels, from the headers of up to 200 images spread over the set."
-    sides = []
-    for picture in pictures[:: max(1, len(pictures) // 100)]:
-        if isinstance(picture, Image.Image):
-            sides.append(math.sqrt(math.prod(picture.size)))
-        elif os.path.isfile(picture):
-            with suppress(Exception), _open(picture) as image:
-                sides.append(math.sqrt(math.prod(image.size)))
+    sides = _sample(pictures, 100, lambda image: math.sqrt(math.prod(image.size)))
     return float(np.median(sides)) if sides else math.inf
+
+
+def warn_if_dim(pictures: Sequence[Picture]) -> None:
+    "Say so if deep images leave most of their range unused, as those of a 12-bit camera do."
+
+    def brightest(image: Image.Image) -> float | None:
+        white = _declared_white(image)
+        return np.asarray(image).max() / white if white and math.prod(image.size) <= MOST_PIXELS else None
+
+    if (tops := _sample(pictures, 10, brightest)) and max(tops) <= 1 / 16:
+        warn(
+            f"The 16-bit images seem to reach only {max(tops):.1%} of their range, and look nearly black. "
+            "If they hold fewer bits, multiply them all by one factor, such as 16 for 12 bits."
+        )
+
+# %% ../../nbs/3_data/02_images.ipynb #489849cb
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".avif"),
+)
+_DOCUMENTS = (
+    *TABLE_SUFFIXES,
+    *(".json", ".md", ".html", ".xml", ".yaml", ".yml", ".db", ".ini", ".log", ".py", ".ipynb"),
+    *(".npz", ".npy", ".safetensors", ".onnx"),
+)
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "__pycache__", "$RECYCLE.BIN", "System Volume Information")
+
+
+def is_clutter(path: Path) -> bool:
+    "Whether a file or folder is the system's or our own, and no part of the data."
+    if path.name.startswith(".") or path.name in _SYSTEM_FOLDERS:
+        return True
+    with suppress(OSError):
+        names = os.listdir(path)
+        return any(name.startswith(".noisyrep") for name in names) or {"summary.json", "model"} <= set(names)
+    return False
+
+
+def opens_as_image(path: str | Path) -> bool:
+    "Whether a file starts as an image does."
+    with suppress(Exception):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return _open(file).format != "PPM"  # whose header could be the start of a text
+    return False
+
+
+def image_names(folder: Path) -> tuple[list[str], list[str]]:
+    "The sorted paths below `folder` of the files that should be images, and warnings."
+    found, notes, again, seen = [], [], [], set[Path]()
+    waiting, above = deque([("", root := folder.resolve())]), set(root.parents)
+    while waiting:
+        prefix, real = waiting.pop()
+        if real in seen or real in above:
+            again += [] if real == root or real in above else [prefix]
+            continue
+        seen.add(real)
+        try:
+            entries = sorted(os.scandir(real), key=lambda entry: entry.name)
+        except OSError as error:
+            notes.append(f"Cannot look into {folder / prefix}: {error.strerror}.")
+            continue
+        for entry in (entry for entry in entries if not entry.name.startswith(".")):
+            name, link = entry.name.lower(), entry.is_symlink()
+            if not (os.path.isdir(entry) if link else entry.is_dir()):
+                document = name.endswith(_DOCUMENTS) or name in ("readme", "license", "licence", "icon\r")
+                found += [prefix + entry.name] if not document or opens_as_image(entry.path) else []
+            elif not is_clutter(path := real / entry.name) and not real.is_relative_to(path.resolve()):
+                (waiting.appendleft if link else waiting.append)((f"{prefix}{entry.name}/", path.resolve()))
+    if again:
+        notes.append(
+            f"These links lead to folders that are read already, and are passed over: {some(again)}."
+        )
+    return sorted(found, key=lambda name: name.replace("/", "\0")), notes
+
+
+def find_images(folder: Path) -> list[Path]:
+    "The files at any depth of `folder` that should be images, in sorted order."
+    names, notes = image_names(folder)
+    for note in notes:
+        warn(note)
+    return [folder / name for name in names]

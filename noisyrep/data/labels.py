@@ -18,49 +18,113 @@ import pandas as pd
 from ..base.errors import InputError, some
 from ..base.progress import warn
 from .images import IMAGE_SUFFIXES
-from .tables import as_text, find_column, read_table
+from .tables import as_text, exact_text, find_column, read_table
 
 # %% ../../nbs/3_data/03_labels.ipynb #cbca8cb1
 def label_array(values: pd.Series | np.ndarray | Sequence[str]) -> np.ndarray:
     "Labels as text in their own spelling, with None for an empty one."
-    text = as_text(pd.Series(values)).str.normalize("NFC").to_numpy(object)
-    return np.where(text == "", np.array(None), text)
+    try:
+        column = pd.Series(values)
+    except UnicodeError:
+        column = pd.Series(values, dtype=object)
+    codes, names = pd.factorize(as_text(column))
+    return np.array([unicodedata.normalize("NFC", name) or None for name in names.to_numpy(object)], object)[
+        codes
+    ]
 
 # %% ../../nbs/3_data/03_labels.ipynb #0ca0bdc1
+_SUFFIXES = {suffix[1:] for suffix in IMAGE_SUFFIXES}
+
+
 def _tidy(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().replace("\\", "/").removeprefix("./")
+    name = unicodedata.normalize("NFC", name).strip().replace("\\", "/")
+    return name.replace("//", "/").replace("/./", "/").removeprefix("./")
+
+
+def _stem(name: str) -> str:
+    stem, _, suffix = name.rpartition(".")
+    return stem if stem and suffix.lower() in _SUFFIXES else name
 
 
 def _tail(parts: int) -> Callable[[str], str]:
-    def form(name: str) -> str:
-        tail = "/".join(_tidy(name).split("/")[-parts:])
-        return tail.rpartition(".")[0] if tail.lower().endswith(IMAGE_SUFFIXES) else tail
+    return lambda name: "/".join(_stem(name).split("/")[-parts:])
 
-    return form
+
+def _unpadded(name: str) -> str:
+    name = name.removesuffix(".0").removesuffix(",0")
+    return name.lstrip("0") or "0" if name.isdecimal() else name
+
+
+def _loosest(name: str) -> str:
+    return _unpadded(_stem(name.rpartition("/")[2])).lower()
+
+
+def _likeness(wanted: str, own: str) -> str:
+    "How two tidy ids of one loose form differ: `same` if in nothing that counts, `spelt`, `moved` or `other`."
+    stems = _stem(wanted), _stem(own)
+    images = (stems[0] != wanted) + (stems[1] != own)
+    short, long = sorted(stems, key=len)
+    if short == long or long.endswith("/" + short.lstrip("/")):
+        return (
+            "spelt"
+            if images == 2 and wanted[len(stems[0]) :].lower() != own[len(stems[1]) :].lower()
+            else "same"
+        )
+    if not images:
+        return "spelt" if _unpadded(wanted) == _unpadded(own) else "other"
+    folders = sorted(("/" + stem.lower().rpartition("/")[0] for stem in stems), key=len)
+    return "spelt" if folders[0] == "/" or folders[1].endswith(folders[0]) else "moved"
+
+
+def _loose_pairs(left: dict[str, str], own: dict[int, str], taken: set[int]) -> dict[str, int]:
+    "The positions for tidy forms of ids that have no exact match."
+    found: dict[str, int] = {}
+    depth = max((name.count("/") for name in own.values()), default=0) + 1
+    for form in (str, _stem, *map(_tail, range(depth, 0, -1)), lambda name: _stem(name).lower(), _loosest):
+        if not (keys := {name: form(tidy) for name, tidy in left.items() if name not in found}):
+            break
+        rows: dict[str, int] = {}
+        for row, name in own.items():
+            key = form(name)
+            rows[key] = -1 if key in rows else row
+        claims = Counter(keys.values())
+        for name, key in keys.items():  # two ways to write one path are one id
+            if (row := rows.get(key, -1)) >= 0 and (form is str or (claims[key] == 1 and row not in taken)):
+                found[name] = row
+        taken.update(found.values())
+    return found
+
+
+def _shares_names(paths: Iterable[str]) -> bool:
+    names = [_loosest(path) for path in set(paths)]
+    return len(set(names)) < 0.95 * len(names)
 
 
 def match_ids(wanted: Sequence[str], ids: Sequence[str]) -> np.ndarray:
     "The position in `ids` of each wanted id, or -1."
-    position = {name: i for i, name in enumerate(ids)}
-    found = {name: position[name] for name in wanted if name in position}
-    exact = len(found)
-    for form in (_tidy, _tail(1000), _tail(3), _tail(2), _tail(1)):
-        if not (left := {name: form(name) for name in wanted if name not in found}):
-            break
-        taken, keys = set(found.values()), [form(name) for name in ids]
-        examples, names = Counter(keys), Counter(left.values())
-        free = {key: i for i, key in enumerate(keys) if examples[key] == 1 and i not in taken}
-        found |= {name: free[key] for name, key in left.items() if key in free and names[key] == 1}
-    whole = _tail(1000)
-    paths = {
-        name: sorted(("/" + whole(name), "/" + whole(ids[i])), key=len)
-        for name, i in list(found.items())[exact:]
-    }
-    if moved := [
-        f"{name} as {ids[found[name]]}" for name, (short, long) in paths.items() if not long.endswith(short)
-    ]:
-        warn(f"{len(moved):,} ids are matched by file name, although their folders differ: {some(moved, 2)}.")
-    return np.array([found.get(name, -1) for name in wanted], int)
+    position = dict(zip(ids, range(len(ids)), strict=True))
+    rows = np.fromiter((position.get(name, -1) for name in wanted), int, len(wanted))
+    if not (left := {wanted[i]: _tidy(wanted[i]) for i in np.flatnonzero(rows < 0).tolist() if wanted[i]}):
+        return rows
+    keys = set(map(_loosest, left.values()))
+    own = {row: name for row, name in enumerate(map(_tidy, ids)) if _loosest(name) in keys}
+    found, kinds = _loose_pairs(left, own, set(rows.tolist())), defaultdict(list)
+    for name, row in found.items():
+        kinds["same" if left[name] == own[row] else _likeness(left[name], own[row])].append(name)
+    if kinds["moved"] and (_shares_names(map(_tidy, ids)) or _shares_names(map(_tidy, wanted))):
+        kinds["other"] += kinds.pop("moved")
+    for name in kinds["other"]:
+        del found[name]
+    for kind, how in (
+        ("moved", "by file name, although their folders differ"),
+        ("spelt", "in another spelling"),
+    ):
+        if names := kinds[kind]:
+            warn(
+                f"{len(names):,} ids are matched {how}: {some((f'{n} as {ids[found[n]]}' for n in names), 2)}."
+            )
+    rows[rows < 0] = [found.get(wanted[i], -1) for i in np.flatnonzero(rows < 0).tolist()]
+    return rows
 
 # %% ../../nbs/3_data/03_labels.ipynb #9a1eba32
 def named_column(table: pd.DataFrame, path: Path, flag: str, *names: str) -> pd.Series:
@@ -71,8 +135,15 @@ def named_column(table: pd.DataFrame, path: Path, flag: str, *names: str) -> pd.
 
 
 def matched_rows(table: pd.DataFrame, path: Path, ids: Sequence[str], id_column: str) -> np.ndarray:
-    wanted = named_column(table, path, "Name the column of ids with --id-column.", id_column, "id")
+    column = named_column(table, path, "Name the column of ids with --id-column.", id_column, "id")
+    wanted = exact_text(table[column.name]).to_numpy(object)
     rows = match_ids(wanted.tolist(), ids)
+    one_past = len(ids) > 2 and ids[0] == "0" and set(wanted[rows < 0]) == {str(len(ids))}
+    if one_past and np.array_equal(np.unique(rows[rows >= 0]), np.arange(1, len(ids))):
+        raise InputError(
+            f"The ids in {path} run from 1 to {len(ids):,}, and the data's rows count from 0. "
+            "Subtract 1 from each, or give the data ids of its own."
+        )
     if (rows < 0).all():
         raise InputError(
             f"No id in {path} matches the data. The file has {some(wanted, 3)}; the data has {some(ids, 3)}."
@@ -92,13 +163,31 @@ def _agreed(rows: np.ndarray, values: np.ndarray, ids: Sequence[str], source: st
     return result
 
 
-def read_labels(path: Path, ids: Sequence[str], id_column: str, label_column: str) -> np.ndarray:
+def _as_listed(ids: Sequence[str], folder: str, table: pd.DataFrame, id_column: str) -> Sequence[str]:
+    "The ids behind their folder's name, if the file writes them so. It may then list other folders too."
+    if not folder or (own := find_column(table, id_column) or find_column(table, "id")) is None:
+        return ids
+    listed = as_text(table[own]).str.replace("\\", "/")
+    inside = ("/" + listed).str.contains(f"/{folder}/", regex=False).any()
+    if inside and not any(f"/{folder}/" in f"/{name}" for name in ids) and not listed.isin(ids).any():
+        return [f"{folder}/{name}" for name in ids]
+    return ids
+
+
+def read_labels(
+    path: Path,
+    ids: Sequence[str],
+    id_column: str,
+    label_column: str,
+    folder: str = "",  # the name of the folder that the ids count from
+) -> np.ndarray:
     "The label of each example in a label file, or None."
     table = read_table(path, (id_column, label_column))
     labels = label_array(
         named_column(table, path, "Name the column of labels with --label-column.", label_column)
     )
-    return _agreed(matched_rows(table, path, ids, id_column), labels, ids, path.name)
+    rows = matched_rows(table, path, _as_listed(ids, folder, table, id_column), id_column)
+    return _agreed(rows, labels, ids, path.name)
 
 
 def read_trusted(

@@ -14,9 +14,11 @@ import re
 import unicodedata
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,154 +26,358 @@ import pandas as pd
 from ..base.errors import InputError, first_line, some
 from ..base.files import new_file
 from ..base.progress import warn
+from .limits import check_cells, check_columns, check_size
 
 # %% ../../nbs/3_data/00_tables.ipynb #f719c31a
-_FORMULA = r"'*[=+\-@\t\r]"
+_TEXT = pd.StringDtype("pyarrow")
+_BLOCK = 2**19  # cells that are Python objects at one time
+_FORMULA = r"'*[ \n]*[=+\-@\t\r]"
 _NUMBER = r"'*[+-](?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_CHANCES = r"p_wrong|p_suggested|confidence|unfamiliar|prob_.*"
 
 
 def _cell_text(value: object) -> str:
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode("utf-8", "backslashreplace").decode()
+    if isinstance(value, float | np.floating):
+        return "" if value != value else str(int(value)) if float(value).is_integer() else str(value)
     if value is None or value is pd.NA or value is pd.NaT:
         return ""
-    if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else str(int(value)) if float(value).is_integer() else str(value)
-    return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
+    return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def exact_text(column: pd.Series) -> pd.Series:
+    "A column as text. A missing value is empty, and 3.0 is '3'."
+    if not isinstance(column.dtype, pd.StringDtype) and column.dtype.kind not in "iu":
+        values = column.to_numpy() if column.dtype.kind == "f" else column.to_numpy(object)
+        column = pd.Series(list(map(_cell_text, values)), index=column.index, dtype=_TEXT)
+    return column.astype(_TEXT).fillna("").str.replace("\0", "")
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    "A column as text without surrounding spaces. A missing value is empty, and 3.0 is '3'."
-    if not isinstance(column.dtype, pd.StringDtype):
-        column = pd.Series(map(_cell_text, column.astype(object)), index=column.index, dtype="string")
-    return column.fillna("").str.strip()
+    "The same without surrounding spaces."
+    return exact_text(column).str.strip()
 
 
-def _guarded(text: str) -> str:
-    return "'" + text if re.match(_FORMULA, text) and not re.fullmatch(_NUMBER, text) else text
+def _unguarded(text: pd.Series) -> pd.Series:
+    if not text.str.startswith("'").any():
+        return text
+    return text.mask(text.str.match("'" + _FORMULA) & ~text.str.fullmatch(_NUMBER), text.str[1:])
 
 
-def _unguarded(column: pd.Series) -> pd.Series:
-    if not (quoted := column.str.startswith("'")).any():
-        return column
-    return column.mask(
-        quoted & column.str.match("'" + _FORMULA) & ~column.str.fullmatch(_NUMBER), column.str[1:]
-    )
+def _fields(column: pd.Series, digits: int | None = None) -> list[str]:
+    "A column as it stands between the commas."
+    if pd.api.types.is_bool_dtype(column):
+        return exact_text(column).str.lower().tolist()
+    if digits and column.dtype.kind == "f":
+        values = column.to_numpy(np.float64, na_value=np.nan).tolist()
+        return [f"{value:.{digits}g}" if value == value else "" for value in values]
+    text = exact_text(column)
+    if column.dtype.kind not in "iuf":
+        text = text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER), "'" + text)
+        text = text.mask(text.str.contains('[",;\t\r\n]|^ | $'), '"' + text.str.replace('"', '""') + '"')
+    return text.to_numpy(object).tolist()
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_csv(
+    table: pd.DataFrame,
+    path: Path,
+    digits: int | None = None,  # round all fractions to so many significant digits
+) -> None:
     "Write a table as UTF-8, whole or not at all, with `true` and `false` for booleans."
-
-    def cells(column: pd.Series) -> pd.Series:
-        if pd.api.types.is_bool_dtype(column):
-            return column.map({True: "true", False: "false"})
-        return column if pd.api.types.is_numeric_dtype(column) else as_text(column).map(_guarded)
-
-    safe = pd.DataFrame({_guarded(str(name)): cells(column) for name, column in table.items()})
-    with new_file(path) as scratch:
-        safe.to_csv(scratch, index=False, float_format="%.6g", lineterminator="\r\n")
+    step = max(1000, _BLOCK // max(1, table.shape[1]))
+    with new_file(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        file.write(",".join(_fields(pd.Series(list(table.columns), dtype=object))) + "\r\n")
+        for start in range(0, len(table), step):
+            columns = [
+                _fields(column, digits or (6 if re.fullmatch(_CHANCES, str(name), re.S) else None))
+                for name, column in table.iloc[start : start + step].items()
+            ]
+            file.writelines((",".join(row) or '""') + "\r\n" for row in zip(*columns, strict=True))
 
 # %% ../../nbs/3_data/00_tables.ipynb #11431668
+_TOP = 60  # rows in which the header is sought
+
+
 def plain_name(name: object) -> str:
     "A column name without the differences that do not count: case, spaces and the encoding of accents."
     return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
 
 
-def _names_one(row: Sequence[str], expected: Collection[str]) -> bool:
-    return any(plain_name(cell) in expected for cell in row)
+def _names(row: Sequence[str], expected: Collection[str]) -> int:
+    return len({plain_name(cell) for cell in row}.intersection(expected))
+
+
+def _numbers_in(row: Sequence[str]) -> int:
+    return sum(bool(re.fullmatch(r"[-+]?[.,]?\d[-\d.,/: ]*(?:[eE][-+]?\d+)?", cell)) for cell in row)
 
 
 def _header_index(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int:
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    full = [i for i, count in enumerate(filled) if count > 0.6 * max(filled)]
-    named = [i for i, row in enumerate(rows) if _names_one(row, expected) and filled[i] >= 0.5 * max(filled)]
-    first = (full or [0])[0]
+    most = max(filled)
+    # The name above a column of row numbers is often blank.
+    blank = [len(row) == most == 2 and not row[0] and bool(row[1]) for row in rows]
+    first = next((i for i, count in enumerate(filled) if count + blank[i] > 0.6 * most), 0)
+    names = [_names(row, expected) * (filled[i] >= 0.5 * most) for i, row in enumerate(rows)]
+    named = names.index(max(names))
     # A row as full as the table, with no number in it, is a header even if a later cell happens to read "ID".
-    is_header = filled[first] == max(filled) > 2 and not any(
-        re.fullmatch(r"[-\d.,/: ]+", c) for c in rows[first]
-    )
-    return first if is_header or not named else named[0]
+    is_header = filled[first] == most and not _numbers_in(rows[first])
+    is_header &= (most > 2 or _numbers_in(rows[named]) > 0) and (names[first] > 0 or names[named] < 2)
+    return first if is_header or not names[named] else named
 
 
-def _decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    if (start := raw[:200]).count(0) > len(start) / 4:
-        return raw.decode("utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be")
+def _with_header(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
+    filled = (cells != "").to_numpy(bool)
+    if not filled.any():
+        return pd.DataFrame()
+    rows, columns = filled.any(axis=1), filled.any(axis=0)
+    cells = cells if rows.all() and columns.all() else cells.loc[rows, columns]
+    header, body = as_text(cells.iloc[0]).tolist(), cells.iloc[1:]
+    if len(header) > 2 and (again := (body.iloc[:, -1] == header[-1]).to_numpy(bool, copy=True)).any():
+        again[again] = (body[again].iloc[:, 1:].to_numpy(object) == header[1:]).all(axis=1)
+        if again.any():
+            warn(f"{again.sum():,} rows of {path.name} repeat its header, and are passed over.")
+            body = body[~again]
+    if _numbers_in(header) == len(header) and header != list(map(str, range(len(header)))):
+        warn(
+            f"The first row of {path.name} holds only numbers, {some(header, 3)}, and is read as the header. "
+            "If it is an example, add a row of names above it."
+        )
+    return body.set_axis([name or f"column {i + 1}" for i, name in enumerate(header)], axis=1)
+
+# %% ../../nbs/3_data/00_tables.ipynb #c6f1010c
+_WINDOWS = {code: bytes([code]).decode("cp1252", "ignore") or chr(code) for code in range(128, 160)}
+
+
+def _utf8(path: Path) -> bytes:
+    "The text of a file as UTF-8, without a mark."
+    raw = path.read_bytes()
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        raw = raw.decode("utf-32").encode()
+    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raw = raw.decode("utf-16").encode()
+    elif (start := raw[:200]).count(0) > len(start) / 4:
+        raw = raw.decode("utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be").encode()
     if b"\0" in raw:
         raise ValueError(f"byte {raw.index(0) + 1} is a NUL, which text never holds")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252")
+    raw = raw.removeprefix(codecs.BOM_UTF8)
+    if raw.isascii() or (valid := len(raw.decode("utf-8", "ignore").encode())) == len(raw):
+        return raw
+    text = raw.decode("latin-1").translate(_WINDOWS)
+    if (plain := len(raw.decode("ascii", "ignore"))) + 0.5 * (len(raw) - plain) < valid:
+        warn(f"{path.name} mixes UTF-8 with another encoding. Check its accents, or save it as UTF-8.")
+        stray = {0xDC00 + code: _WINDOWS.get(code, chr(code)) for code in range(128, 256)}
+        text = raw.decode("utf-8", "surrogateescape").translate(stray)
+    elif odd := re.search(r"[^\0-\x7f]{4,20}|\w{0,9}[\x80-\x9f]\w{0,9}", text[:1_000_000]):
+        warn(f"{path.name} is read as Windows-1252, which gives {odd[0]!r}. If wrong, save it as UTF-8.")
+    return text.encode()
 
 
-def _check_quotes(cells: pd.DataFrame, delimiter: str, path: Path) -> None:
-    "Warn of a cell that holds what look like whole rows."
-    for cell in (cell for _, column in cells.items() for cell in column[column.str.contains("\n")]):
-        inner = cell.split("\n")[1:-1]
-        if inner and all(line.count(delimiter) >= cells.shape[1] - 1 for line in inner):
-            warn(
-                f"A quotation mark in {path.name}, before {cell[:20]!r}, swallows {len(inner) + 1} rows. "
-                "Remove it."
-            )
+def _lines(raw: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(raw), "utf-8", "replace", newline="")
+
+
+def _first_rows(raw: bytes, delimiter: str) -> list[list[str]]:
+    rows = csv.reader(_lines(raw[: 2**23]), delimiter=delimiter, skipinitialspace=True)
+    return list(islice(filter(any, rows), _TOP))
+
+
+def _delimiter(raw: bytes, expected: Collection[str]) -> str:
+    def merit(delimiter: str) -> tuple[bool, bool, bool, int]:
+        rows = _first_rows(raw, delimiter) or [[]]
+        width, count = Counter(map(len, rows)).most_common(1)[0]
+        named = [len(row) > 1 and _names(row, expected) > 0 for row in rows]
+        return named[0] and len(rows[0]) == width, any(named), width > 1, count
+
+    merits = {delimiter: merit(delimiter) for delimiter in "\t;,|"}
+    best = max(merits, key=merits.__getitem__)
+    return best if any(merits[best][:3]) else ","
+
+
+def _swallowed(row: Sequence[str], delimiter: str) -> int:
+    "How many whole rows a cell seems to hold, after a stray quotation mark."
+    for place, cell in enumerate(row):
+        first, *rest = (line.count(delimiter) for line in re.split(r"\r\n?|\n", cell))
+        fits = (
+            min(rest[:-1]) >= len(row) - 1
+            if len(rest) > 1
+            else [first, *rest] == [len(row) - 1 - place, place]
+        )
+        if fits and len(row) > 1:
+            return len(rest)
+    return 0
+
+
+def _even_rows(raw: bytes, delimiter: str, skip: int, width: int, path: Path) -> Iterator[list[str]]:
+    "The rows that are not empty, but for the first few, each with `width` cells."
+    reader = csv.reader(chain(_lines(raw), "\0"), delimiter=delimiter, skipinitialspace=True)
+    uneven, line, quoted = list[int](), 0, False
+    for row in reader:
+        start, line = line + 1, reader.line_num
+        if not any(row):
+            continue
+        if row[-1].endswith("\0"):  # the mark of the end is a row of its own, unless a quote is open
+            if row != ["\0"]:
+                raise ValueError(f"a quotation mark in line {start} is never closed")
+        elif skip:
+            skip -= 1
+        else:
+            if len(row) != width and "".join(row).strip():
+                if "".join(row[width:]).strip():
+                    raise InputError(
+                        f"In {path}, line {start} has {len(row)} cells and the header has {width}: "
+                        f"{some(row, 8)}. Quote a value that holds {delimiter!r}, or name every column."
+                    )
+                uneven.append(start)
+            if line > start and not quoted and (count := _swallowed(row, delimiter)):
+                warn(f"A quotation mark in line {start} of {path.name} swallows {count} rows. Remove it.")
+                quoted = True
+            yield row if len(row) == width else (row + [""] * width)[:width]
+    if uneven:
+        warn(
+            f"{len(uneven):,} rows of {path.name} do not have the header's {width} cells, in lines "
+            f"{some(uneven)}. They are read from the left; check that no value has slipped."
+        )
 
 
 def _read_delimited(path: Path, expected: Collection[str]) -> pd.DataFrame:
-    text = re.sub(r"\r\n?", "\n", _decode(path.read_bytes()))
+    raw = _utf8(path).rstrip(b"\x1a")
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    stated = re.match(rb'"?sep=([\t;,|: ])"?[\t;,]*[\r\n]', raw, re.I)  # a first line that Excel obeys
+    delimiter = stated[1].decode() if stated else _delimiter(raw, expected)
+    if not (top := _first_rows(raw, delimiter)[bool(stated) :]):
+        return pd.DataFrame()
+    check_columns(max(map(len, top)), path)
+    header = _header_index(top, expected)
+    names, width = top[header], len(top[header])
+    check_cells(min(raw.count(b"\n") or raw.count(b"\r"), len(raw) // 2), width, path)
+    rows, blocks = _even_rows(raw, delimiter, header + bool(stated), width, path), []
+    while cells := list(chain.from_iterable(islice(rows, max(100, _BLOCK // width)))):
+        exact = pd.Series(cells, dtype=_TEXT)
+        text = exact.str.strip()
+        if "id" in names:  # a file's name may start or end with a space
+            own = np.arange(len(text)) % width == names.index("id")
+            text = text.mask(own & (text != "").to_numpy(bool), exact)
+        flat = _unguarded(text).array
+        blocks.append(pd.DataFrame({place: flat[place::width] for place in range(width)}))
+    table = _with_header(pd.concat(blocks, ignore_index=True), path)
+    table.attrs["decimal"] = "," if delimiter == ";" else "."
+    return table
 
-    def first_rows(delimiter: str) -> list[list[str]]:
-        return list(
-            islice(csv.reader(io.StringIO(text[:1_000_000]), delimiter=delimiter, skipinitialspace=True), 60)
-        )
 
-    def merit(delimiter: str) -> tuple[bool, bool, int]:
-        rows = [row for row in first_rows(delimiter) if any(row)]
-        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
-        return any(_names_one(row, expected) and len(row) > 1 for row in rows), width > 1, count
-
-    delimiter = max("\t;,|", key=merit)
-    delimiter = delimiter if any(merit(delimiter)[:2]) else ","
-    rows = first_rows(delimiter)
-    header = _header_index(rows, expected) if rows else 0
-    cells = pd.read_csv(
-        io.BytesIO(text.encode()),
-        sep=delimiter,
-        header=None,
-        skiprows=header,
-        dtype="string",
-        na_filter=False,
-        skipinitialspace=True,
+def _read_json_lines(path: Path) -> pd.DataFrame:
+    columns, count = dict[str, dict[int, Any]](), 0
+    for number, line in enumerate(_lines(_utf8(path)), 1):
+        if line := line.lstrip("\ufeff").strip():
+            try:
+                record = json.loads(line)
+            except ValueError as error:
+                raise ValueError(f"line {number} is not JSON ({getattr(error, 'msg', error)})") from error
+            if not isinstance(record, dict):
+                raise ValueError(f'line {number} is not a record such as {{"id": 1, "label": "cat"}}')
+            for name, value in record.items():
+                columns.setdefault(name, {})[count] = value
+            count += bool(record)
+            check_cells(count, len(columns), path)
+    return pd.DataFrame(
+        {
+            _cell_text(name): pd.Series(list(map(values.get, range(count))), dtype=object)
+            for name, values in columns.items()
+        }
     )
-    if '"' in text and cells.shape[1] > 1:
-        _check_quotes(cells, delimiter, path)
-    cells.attrs["decimal"] = "," if delimiter == ";" else "."
-    return cells
+
+# %% ../../nbs/3_data/00_tables.ipynb #c845f5c6
+def _sheet_rows(sheet: Any, unsaved: set[tuple[int, int]]) -> Iterator[dict[int, Any]]:
+    "The filled cells of each row that has any. Notes the cells that may be formulas without a result."
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    sheet.reset_dimensions()  # some programs state them wrongly
+    for row in sheet.iter_rows():
+        cells = [cell for cell in row if cell is not EMPTY_CELL and cell.data_type != "e"]
+        unsaved.update(
+            (cell.row, cell.column) for cell in cells if cell.value is None and cell.data_type == "n"
+        )
+        if values := {cell.column: cell.value for cell in cells if _cell_text(cell.value).strip()}:
+            yield values
+
+
+def _spread(rows: Sequence[dict[int, Any]]) -> list[list[str]]:
+    places = sorted(set(chain.from_iterable(rows)))
+    return [[_cell_text(row.get(place)) for place in places] for row in rows]
 
 
 def _read_sheet(path: Path, expected: Collection[str]) -> pd.DataFrame:
-    with pd.ExcelFile(path, engine="openpyxl") as book:
-        options = {"header": None, "dtype": object, "na_filter": False}
+    from openpyxl import load_workbook
+
+    with zipfile.ZipFile(path) as archive:
+        check_size(sum(entry.file_size for entry in archive.infolist()), path, "workbook")
+    unsaved: set[tuple[int, int]] = set()
+    with path.open("rb") as file, closing(load_workbook(file, read_only=True, data_only=True)) as book:
         tops = {
-            name: pd.read_excel(book, name, nrows=60, **options).map(_cell_text).to_numpy().tolist()
-            for name in book.sheet_names
+            sheet.title: _spread(list(islice(_sheet_rows(sheet, set()), _TOP))) for sheet in book.worksheets
         }
-        name = max(
-            tops, key=lambda name: (any(_names_one(row, expected) for row in tops[name]), bool(tops[name]))
-        )
-        cells = pd.read_excel(book, name, **options)
-    return cells.iloc[_header_index(tops[name], expected) :] if tops[name] else cells
+        merits = {
+            name: (
+                max(_names(row, expected) for row in top),
+                book[name].sheet_state == "visible",
+                len(top) > 1,
+            )
+            for name, top in tops.items()
+            if top
+        }
+        if not merits:
+            return pd.DataFrame()
+        name, *others = (name for name, merit in merits.items() if merit == max(merits.values()))
+        if others:
+            warn(f"Only the sheet {name!r} of {path.name} is read, and not {some(others)}.")
+        rows, places = [], set[int]()
+        for row in islice(_sheet_rows(book[name], unsaved), _header_index(tops[name], expected), None):
+            rows.append(row)
+            places.update(row)
+            check_cells(len(rows), len(places), path)
+    if unsaved:
+        with path.open("rb") as file, closing(load_workbook(file, read_only=True)) as book:
+            book[name].reset_dimensions()
+            formulas = (cell for row in book[name].iter_rows() for cell in row if cell.data_type == "f")
+            if lost := [cell.coordinate for cell in formulas if (cell.row, cell.column) in unsaved]:
+                warn(
+                    f"{len(lost):,} formulas in {path.name} have no saved result and count as empty: "
+                    f"{some(lost)}. Open the file in a spreadsheet program, and save it."
+                )
+    cells = {}
+    for place in sorted(places):
+        values = pd.Series([row.get(place) for row in rows], dtype=object)
+        numbers = [type(value) in (int, float) for value in values]
+        cells[place] = _unguarded(as_text(values)).astype(object).mask(numbers, values)
+    return _with_header(pd.DataFrame(cells), path)
 
 
-def _with_header(cells: pd.DataFrame) -> pd.DataFrame:
-    text = pd.DataFrame({name: _unguarded(as_text(column)) for name, column in cells.items()})
-    filled = text != ""
-    text = text.loc[filled.any(axis=1), filled.any(axis=0)]
-    if text.empty:
-        return text
-    table = text.iloc[1:].set_axis([name or f"column {i + 1}" for i, name in enumerate(text.iloc[0])], axis=1)
-    table.attrs = cells.attrs
+def _read_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(path) as file:
+        about, schema = file.metadata, file.schema_arrow
+    check_cells(about.num_rows, about.num_columns, path)
+    groups = map(about.row_group, range(about.num_row_groups))
+    chunks = (group.column(place) for group in groups for place in range(group.num_columns))
+    size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
+    check_size(size, path, "table")
+    kinds = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+    texts = [field.name for field in schema if getattr(field.type, "value_type", field.type) in kinds]
+    with pq.ParquetFile(path, read_dictionary=texts) as file:
+        packed = file.read()
+    parts = (part for column in packed.columns for part in column.chunks if pa.types.is_dictionary(part.type))
+    for part in (part for part in parts if part.dictionary.type in kinds):
+        size += pc.sum(pc.binary_length(part.dictionary).take(part.indices)).as_py() or 0
+    check_size(size, path, "table")
+    whole = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # a gap must not round long ids
+    table = packed.cast(schema).to_pandas(types_mapper=whole.get)
+    table.attrs = {}
     return table
 
-# %% ../../nbs/3_data/00_tables.ipynb #c3bac929
+# %% ../../nbs/3_data/00_tables.ipynb #57f95d8d
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl", ".ndjson")
 
 
@@ -187,17 +393,19 @@ def read_table(
         raise InputError(
             f"{path} is not a kind of table that can be read. Save it as {', '.join(TABLE_SUFFIXES)}."
         )
+    check_size(path.stat().st_size, path, "table")
     try:
         if suffix == ".parquet":
-            table = pd.read_parquet(path)
+            table = _read_parquet(path)
         elif suffix in (".jsonl", ".ndjson"):
-            lines = re.split(r"[\r\n]+", _decode(path.read_bytes()))
-            table = pd.DataFrame([dict(json.loads(line)) for line in lines if line.strip()], dtype=object)
+            table = _read_json_lines(path)
         else:
-            table = _with_header((_read_sheet if suffix == ".xlsx" else _read_delimited)(path, expected))
-    except pd.errors.EmptyDataError:
-        table = pd.DataFrame()
-    except (OSError, ValueError, TypeError, KeyError, SyntaxError, csv.Error, zipfile.BadZipFile) as error:
+            table = (_read_sheet if suffix == ".xlsx" else _read_delimited)(path, expected)
+    except InputError:
+        raise
+    except MemoryError as error:
+        raise InputError(f"{path} does not fit into this machine's memory. Keep fewer rows.") from error
+    except Exception as error:  # a damaged file can raise nearly anything in a parser
         raise InputError(
             f"Cannot read {path}: {first_line(error)}. Mend the file, or export it again."
         ) from error
@@ -206,10 +414,11 @@ def read_table(
 
 def checked_table(table: pd.DataFrame, source: str) -> pd.DataFrame:
     "A table that has rows, numbered from 0, and distinct column names."
-    if table.empty:
-        raise InputError(f"{source} has no rows. A table needs a header and at least one row below it.")
     if kept := [name for name in table.index.names if name is not None and name not in table.columns]:
         table = table.reset_index(kept)
+    if table.empty:
+        raise InputError(f"{source} has no rows. A table needs a header and at least one row below it.")
+    check_columns(table.shape[1], source)
     names = [str(name).strip() for name in table.columns]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{source} has more than one column named {some(repeated)}. Give each its own name.")
@@ -220,4 +429,8 @@ def find_column(table: pd.DataFrame, name: str) -> str | None:
     "The table's own spelling of a column name."
     if name in table.columns:
         return name
-    return next((own for own in table.columns if plain_name(own) == plain_name(name)), None)
+    wanted = plain_name(name)
+    found = [own for own in table.columns if plain_name(own) == wanted]
+    if len(found) > 1:
+        raise InputError(f"The columns {some(found)} could each be {name!r}. Rename all but one.")
+    return found[0] if found else None
