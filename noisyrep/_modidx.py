@@ -895,6 +895,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'noisyrep.data.tables._sheet_rows': ('3_data/tables.html#_sheet_rows', 'noisyrep/data/tables.py'),
                                       'noisyrep.data.tables._spread': ('3_data/tables.html#_spread', 'noisyrep/data/tables.py'),
                                       'noisyrep.data.tables._swallowed': ('3_data/tables.html#_swallowed', 'noisyrep/data/tables.py'),
+                                      'noisyrep.data.tables._text_size': ('3_data/tables.html#_text_size', 'noisyrep/data/tables.py'),
                                       'noisyrep.data.tables._unguarded': ('3_data/tables.html#_unguarded', 'noisyrep/data/tables.py'),
                                       'noisyrep.data.tables._utf8': ('3_data/tables.html#_utf8', 'noisyrep/data/tables.py'),
                                       'noisyrep.data.tables._with_header': ('3_data/tables.html#_with_header', 'noisyrep/data/tables.py'),

@@ -96,9 +96,10 @@ def test_trusted_whole_numbers_with_gaps_join_their_classes(blobs, tmp_path):
     assert (summary["classes"], summary["n_trusted"], summary["n_flagged"]) == (["0", "1", "2"], 9, 0)
 
 
-def test_splits_are_never_taken_for_classes(photos):
-    with pytest.raises(InputError, match="splits and not classes"):
-        read_examples(photos)
+def test_splits_are_never_taken_for_classes(photos, caplog):
+    examples = read_examples(photos)
+    assert examples.labels.tolist() == [name.split("/")[1] for name in examples.ids]
+    assert len(examples.ids) == 120 and "splits and not classes" in caplog.text
 
 
 def encoded(image, kind, **options):

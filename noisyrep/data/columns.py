@@ -85,7 +85,7 @@ _DATE_FORMATS = (
     *("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y"),
     *("%d/%m/%y", "%m/%d/%y", "%d-%b-%y"),
 )
-_DATED = r"\d[-/. ]\w+[-/. ]\d\d|\d, \d{4}"
+_DATED = r"\d[-/. ]\w+[-/. ]\d\d|\d{4}[-/.]\d\d?[-/.]\d|\d, \d{4}"
 _TIME = r"^(.*?)(?:,? +(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([AaPp][Mm])?)?$"
 
 
@@ -122,8 +122,9 @@ def _date_format(text: pd.Series, usual: str = "") -> str:
 _ID_NAME = r"(?i:(^|[\s_.-])(uu|gu)?id$)|[a-z]I[dD]$"
 _UNNAMED = r"id|unnamed: \d+(\.\d+)?|column 1|__index_level_\d+__"
 _COUNTER_NAME = (
-    r".*id|id[ _.-].*|(.*[ _.-])?(key|idx)|index|level_0|#|n[or]\.?|s\.? ?no\.?"
-    r"|(row|record|serial|case|sample)[ _.-]?(index|n[or]\.?|num|number)?"
+    r"id[ _.-].*|(.*[ _.-])?(key|idx)|index|level_0|#|n[or]\.?|s\.? ?no\.?"
+    r"|(row|record|serial|case|sample)[ _.-]?(id|index|n[or]\.?|num|number)?"
+    r"|(user|customer|item|order|patient|subject|image|object|product)(id|[ _.-]?n[or]\.?)"
 )
 
 
@@ -209,7 +210,7 @@ class Column:
             return (
                 _levels(column, _BOOLEAN).map({"true": 1, "false": 0}).to_numpy(np.float64, na_value=np.nan)
             )
-        if not shown and decimal != self.form and (_has_mark(bare, ".") or _has_mark(bare, ",")):
+        if not shown and decimal != self.form and _has_mark(bare, _OTHER_MARK[self.form]):
             other = _read_numbers(column, bare, _OTHER_MARK[self.form])
             off = [abs(np.arcsinh(np.nanmedian(v)) - np.arcsinh(self.fill)) for v in (values, other)]
             if off[1] < off[0]:
@@ -284,11 +285,10 @@ def _leaves(name: str, column: pd.Series, depth: int = 5) -> Iterator[tuple[str,
         check_cells(len(column), len({key for cell in cells for key in cell}), f"The column {name!r}")
         parts = pd.DataFrame(list(cells), cells.index, dtype=object).add_prefix(f"{name}.")
     elif len(cells) and all(isinstance(cell, list | np.ndarray) for cell in cells):
-        if len(lengths := set(map(len, cells))) == 1:
-            check_cells(len(column), max(lengths), f"The column {name!r}")
-            with suppress(ValueError, TypeError, OverflowError):
-                parts = pd.DataFrame(np.array(list(cells), np.float64), cells.index)
-                parts = parts.rename(columns=lambda place: f"{name}[{place}]")
+        check_cells(len(column), max(map(len, cells)), f"The column {name!r}")
+        with suppress(ValueError, TypeError, OverflowError):  # of unequal lengths, or not numbers
+            parts = pd.DataFrame(np.array(list(cells), np.float64), cells.index)
+            parts = parts.rename(columns=lambda place: f"{name}[{place}]")
     if parts is None or parts.empty:
         yield name, column
     else:

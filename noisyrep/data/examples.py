@@ -13,7 +13,7 @@ import re
 import unicodedata
 import zipfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -72,13 +72,15 @@ def _printable(name: str) -> str:
     return os.fsencode(name).decode("utf-8", "backslashreplace")
 
 # %% ../../nbs/3_data/29_examples.ipynb #d5e6e4ea
-_SPLIT = r"(?:.*[ _-])?(?:{})(?:[ _-]?(?:set|data|images|\d+))?"
-_TRAINING = _SPLIT.format("train|training")
-_HELD_OUT = (_SPLIT.format("test|testing"), _SPLIT.format("val|valid|validation|dev|eval"))
+_TRAINING = ("train", "training")
+_TESTING, _VALIDATING = ("test", "testing"), ("val", "valid", "validation", "dev", "eval")
+_HELD_OUT = (*_TESTING, *_VALIDATING)
 
 
-def _named(tops: Sequence[str], *patterns: str) -> list[str]:
-    return [top for pattern in patterns for top in tops if re.fullmatch(pattern, top, re.I)]
+def _named(tops: Iterable[str], words: Sequence[str]) -> list[str]:
+    "The folders that are named by one of these words, as `train`, `seg_train` and `Train set` are."
+    pattern = r"(?:.*[ _-])?{}(?:[ _-]?(?:set|data|images|\d+))?"
+    return [top for word in words for top in tops if re.fullmatch(pattern.format(word), top, re.I)]
 
 
 def _classes_below(names: Sequence[str]) -> dict[str, set[str]]:
@@ -91,15 +93,14 @@ def _classes_below(names: Sequence[str]) -> dict[str, set[str]]:
 
 
 def _are_splits(below: dict[str, set[str]]) -> bool:
-    training, held = _named(list(below), _TRAINING), _named(list(below), *_HELD_OUT)
-    if len(below) == 1:
-        return min(below).lower() in ("train", "training")
-    if training and held and {*training, *held} == below.keys():
-        return True
-    if len(parts := {*training, *held}) > 1 and any(len(below[top]) > 1 for top in parts):
-        return True
-    others = {top.lower() for top in below.keys() - training}
-    return bool(training and others <= {"unlabeled", "unlabelled"})
+    training, testing, validating = (_named(below, words) for words in (_TRAINING, _TESTING, _VALIDATING))
+    held, others = testing + validating, below.keys() - training
+    plain = [top for top in training if top.lower() in _TRAINING]
+    if training and held:
+        return bool(plain or others <= set(held) or any(below[top] for top in training))
+    if plain and {top.lower() for top in others} <= {"unlabeled", "unlabelled"}:
+        return bool(below[plain[0]])
+    return bool(testing and validating) and others <= set(held)
 
 
 def _from_folder(folder: Path, labelled_elsewhere: bool) -> Examples:
@@ -128,10 +129,10 @@ def splits(folder: Path) -> tuple[Path, Path | None] | None:
         return None
     names = image_names(folder)[0]
     below = _classes_below(names)
-    if not below or not _are_splits(below) or len(training := _named(list(below), _TRAINING)) != 1:
+    if not _are_splits(below) or len(training := _named(below, _TRAINING)) != 1:
         return None
     classes = set(label_array(sorted(below[training[0]])))
-    held = [top for top in _named(list(below), *_HELD_OUT) if classes & set(label_array(sorted(below[top])))]
+    held = [top for top in _named(below, _HELD_OUT) if classes & set(label_array(sorted(below[top])))]
     if unused := sorted({name.partition("/")[0] for name in names} - {*training, *held[:1]}):
         warn(f"Beside {training[0]}/, these parts of {folder} are not used: {some(unused)}.")
     return folder / training[0], folder / held[0] if held else None

@@ -179,6 +179,7 @@ _DOCUMENTS = (
     *(".json", ".md", ".html", ".xml", ".yaml", ".yml", ".db", ".ini", ".log", ".py", ".ipynb"),
     *(".npz", ".npy", ".safetensors", ".onnx"),
 )
+_OWN_FOLDERS = (("summary.json", "model"), ("probe.json", "probe.png"), (".noisyrep-export.json",))
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "__pycache__", "$RECYCLE.BIN", "System Volume Information")
 
 
@@ -186,10 +187,7 @@ def is_clutter(path: Path) -> bool:
     "Whether a file or folder is the system's or our own, and no part of the data."
     if path.name.startswith(".") or path.name in _SYSTEM_FOLDERS:
         return True
-    with suppress(OSError):
-        names = os.listdir(path)
-        return any(name.startswith(".noisyrep") for name in names) or {"summary.json", "model"} <= set(names)
-    return False
+    return any(all(os.path.exists(path / name) for name in names) for names in _OWN_FOLDERS)
 
 
 def opens_as_image(path: str | Path) -> bool:

@@ -60,7 +60,7 @@ def _loosest(name: str) -> str:
 
 
 def _likeness(wanted: str, own: str) -> str:
-    "How two tidy ids of one loose form differ: `same` if in nothing that counts, `spelt`, `moved` or `other`."
+    "How two tidy ids of one loose form compare: `same`, `spelt` otherwise, `moved`, or `other`."
     stems = _stem(wanted), _stem(own)
     images = (stems[0] != wanted) + (stems[1] != own)
     short, long = sorted(stems, key=len)
@@ -120,9 +120,8 @@ def match_ids(wanted: Sequence[str], ids: Sequence[str]) -> np.ndarray:
         ("spelt", "in another spelling"),
     ):
         if names := kinds[kind]:
-            warn(
-                f"{len(names):,} ids are matched {how}: {some((f'{n} as {ids[found[n]]}' for n in names), 2)}."
-            )
+            pairs = (f"{name} as {ids[found[name]]}" for name in names)
+            warn(f"{len(names):,} ids are matched {how}: {some(pairs, 2)}.")
     rows[rows < 0] = [found.get(wanted[i], -1) for i in np.flatnonzero(rows < 0).tolist()]
     return rows
 
@@ -134,10 +133,25 @@ def named_column(table: pd.DataFrame, path: Path, flag: str, *names: str) -> pd.
     raise InputError(f"{path} has no column {names[0]!r}; it has {some(table.columns, 12)}. {flag}")
 
 
-def matched_rows(table: pd.DataFrame, path: Path, ids: Sequence[str], id_column: str) -> np.ndarray:
+def _as_listed(ids: Sequence[str], folder: str, listed: pd.Series) -> Sequence[str]:
+    "The ids behind their folder's name, if a file writes them so. It may then list other folders too."
+    inside = ("/" + listed.str.replace("\\", "/")).str.contains(f"/{folder}/", regex=False).any()
+    if inside and not any(f"/{folder}/" in f"/{name}" for name in ids) and not listed.isin(ids).any():
+        return [f"{folder}/{name}" for name in ids]
+    return ids
+
+
+def matched_rows(
+    table: pd.DataFrame,
+    path: Path,
+    ids: Sequence[str],
+    id_column: str,
+    folder: str = "",  # the name of the folder that the ids count from
+) -> np.ndarray:
+    "The position in `ids` of each row of a label file, or -1."
     column = named_column(table, path, "Name the column of ids with --id-column.", id_column, "id")
     wanted = exact_text(table[column.name]).to_numpy(object)
-    rows = match_ids(wanted.tolist(), ids)
+    rows = match_ids(wanted.tolist(), _as_listed(ids, folder, column) if folder else ids)
     one_past = len(ids) > 2 and ids[0] == "0" and set(wanted[rows < 0]) == {str(len(ids))}
     if one_past and np.array_equal(np.unique(rows[rows >= 0]), np.arange(1, len(ids))):
         raise InputError(
@@ -163,31 +177,15 @@ def _agreed(rows: np.ndarray, values: np.ndarray, ids: Sequence[str], source: st
     return result
 
 
-def _as_listed(ids: Sequence[str], folder: str, table: pd.DataFrame, id_column: str) -> Sequence[str]:
-    "The ids behind their folder's name, if the file writes them so. It may then list other folders too."
-    if not folder or (own := find_column(table, id_column) or find_column(table, "id")) is None:
-        return ids
-    listed = as_text(table[own]).str.replace("\\", "/")
-    inside = ("/" + listed).str.contains(f"/{folder}/", regex=False).any()
-    if inside and not any(f"/{folder}/" in f"/{name}" for name in ids) and not listed.isin(ids).any():
-        return [f"{folder}/{name}" for name in ids]
-    return ids
-
-
 def read_labels(
-    path: Path,
-    ids: Sequence[str],
-    id_column: str,
-    label_column: str,
-    folder: str = "",  # the name of the folder that the ids count from
+    path: Path, ids: Sequence[str], id_column: str, label_column: str, folder: str = ""
 ) -> np.ndarray:
     "The label of each example in a label file, or None."
     table = read_table(path, (id_column, label_column))
     labels = label_array(
         named_column(table, path, "Name the column of labels with --label-column.", label_column)
     )
-    rows = matched_rows(table, path, _as_listed(ids, folder, table, id_column), id_column)
-    return _agreed(rows, labels, ids, path.name)
+    return _agreed(matched_rows(table, path, ids, id_column, folder), labels, ids, path.name)
 
 
 def read_trusted(

@@ -352,28 +352,38 @@ def _read_sheet(path: Path, expected: Collection[str]) -> pd.DataFrame:
     return _with_header(pd.DataFrame(cells), path)
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _text_size(array: Any) -> int:
+    "The bytes that the dictionaries in an Arrow array stand for."
     import pyarrow as pa
     import pyarrow.compute as pc
+
+    if pa.types.is_dictionary(array.type):
+        texts = array.dictionary.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+        return (texts and pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py()) or 0
+    if pa.types.is_struct(array.type):
+        return sum(map(_text_size, array.flatten()))
+    return _text_size(array.values) if hasattr(array, "values") else 0
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with pq.ParquetFile(path) as file:
-        about, schema = file.metadata, file.schema_arrow
+    about = pq.read_metadata(path)
     check_cells(about.num_rows, about.num_columns, path)
-    groups = map(about.row_group, range(about.num_row_groups))
-    chunks = (group.column(place) for group in groups for place in range(group.num_columns))
-    size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
+    leaves = [about.schema.column(place) for place in range(about.num_columns)]
+    size = 0
+    for group in map(about.row_group, range(about.num_row_groups)):
+        for chunk, leaf in zip(map(group.column, range(len(leaves))), leaves, strict=True):
+            size += max(chunk.total_uncompressed_size, max(8, leaf.length) * chunk.num_values)
     check_size(size, path, "table")
-    kinds = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
-    texts = [field.name for field in schema if getattr(field.type, "value_type", field.type) in kinds]
+    texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
     with pq.ParquetFile(path, read_dictionary=texts) as file:
-        packed = file.read()
-    parts = (part for column in packed.columns for part in column.chunks if pa.types.is_dictionary(part.type))
-    for part in (part for part in parts if part.dictionary.type in kinds):
-        size += pc.sum(pc.binary_length(part.dictionary).take(part.indices)).as_py() or 0
+        size += sum(_text_size(part) for column in file.read(texts).columns for part in column.chunks)
     check_size(size, path, "table")
     whole = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # a gap must not round long ids
-    table = packed.cast(schema).to_pandas(types_mapper=whole.get)
+    with pq.ParquetFile(path) as file:
+        table = file.read().to_pandas(types_mapper=whole.get)
     table.attrs = {}
     return table
 
