@@ -20,12 +20,13 @@ from noisyrep.data.examples import (
     Data,
     Examples,
     Location,
+    _from_memory,
     _from_path,
     _from_table,
     as_path,
-    read_examples,
     require_distinct,
 )
+from .images import warn_if_dim
 from .labels import _agreed, label_array, matched_rows, named_column, spelling_variants
 from .tables import TABLE_SUFFIXES, as_text, checked_table, find_column, plain_name, read_table
 
@@ -139,8 +140,12 @@ def _from_voting_table(
     if len(ids) < len(rows):
         if "" in examples.ids:
             raise InputError(f"Some rows of {path} have no id. Give every vote the id of its example.")
-        features = list(examples.content) if isinstance(examples.content, pd.DataFrame) else []
-        examples = _from_table(_once_each(rest, features, rows), path.parent, id_column, label_columns[0])
+        if isinstance(examples.content, pd.DataFrame):
+            once = _once_each(rest, list(examples.content), rows)
+            examples = _from_table(once, path.parent, id_column, label_columns[0])
+        else:
+            pictures = [examples.content[row] for row in np.unique(rows, return_index=True)[1]]
+            examples = replace(examples, ids=ids.tolist(), content=pictures)
     return examples, _read_votes(table, path, rows, examples.ids, label_columns)
 
 # %% ../../nbs/3_data/29b_votes.ipynb #2d61bb16
@@ -156,17 +161,18 @@ def _data_table(data: Data, expected: Sequence[str]) -> tuple[pd.DataFrame, Path
 
 
 def _from_label_file(
-    path: Path, examples: Examples, id_column: str, label_columns: Sequence[str]
+    path: Path, examples: Examples, id_column: str, label_columns: Sequence[str], data: Data
 ) -> tuple[Examples, Votes | None]:
     require_distinct(ids := examples.ids)
+    if not examples.has_ids:
+        warn(f"The table has no column {id_column!r}, so labels are matched to its row numbers, from 0.")
+    place = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
     table = read_table(path, (id_column, *label_columns))
-    if len(label_columns) > 1 or _voting_columns(table, id_column, label_columns):
-        return examples, _read_votes(
-            table, path, matched_rows(table, path, ids, id_column), ids, label_columns
-        )
     labels = named_column(table, path, "Name the column of labels with --label-column.", label_columns[0])
-    agreed = _agreed(matched_rows(table, path, ids, id_column), label_array(labels), ids, path.name)
-    return replace(examples, labels=agreed), None
+    rows = matched_rows(table, path, ids, id_column, place.name if place and place.is_dir() else "")
+    if _voting_columns(table, id_column, label_columns):
+        return examples, _read_votes(table, path, rows, ids, label_columns)
+    return replace(examples, labels=_agreed(rows, label_array(labels), ids, path.name)), None
 
 
 def read_annotated(
@@ -191,7 +197,9 @@ def read_annotated(
     elif isinstance(data, str | os.PathLike):
         examples = _from_path(Path(data).expanduser(), id_column, columns[0], labels is not None)
     else:
-        examples = read_examples(data)
+        examples = _from_memory(data)
+    if isinstance(examples.content, list):
+        warn_if_dim(examples.content)
     if labels is not None:
-        examples, votes = _from_label_file(as_path(labels, "labels"), examples, id_column, columns)
+        examples, votes = _from_label_file(as_path(labels, "labels"), examples, id_column, columns, data)
     return (replace(examples, labels=plurality(votes, examples.ids)) if votes else examples), votes
