@@ -668,6 +668,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'noisyrep.data.columns._is_boolean': ('3_data/columns.html#_is_boolean', 'noisyrep/data/columns.py'),
                                        'noisyrep.data.columns._leaves': ('3_data/columns.html#_leaves', 'noisyrep/data/columns.py'),
                                        'noisyrep.data.columns._levels': ('3_data/columns.html#_levels', 'noisyrep/data/columns.py'),
+                                       'noisyrep.data.columns._parsed': ('3_data/columns.html#_parsed', 'noisyrep/data/columns.py'),
                                        'noisyrep.data.columns._plan': ('3_data/columns.html#_plan', 'noisyrep/data/columns.py'),
                                        'noisyrep.data.columns._present': ('3_data/columns.html#_present', 'noisyrep/data/columns.py'),
                                        'noisyrep.data.columns._read_numbers': ( '3_data/columns.html#_read_numbers',

@@ -308,6 +308,14 @@ def test_an_awkward_table_from_fit_to_predict(blobs, tmp_path):
         noisyrep.fit(table.assign(label="10"), tmp_path / "run")
 
 
+def test_a_class_of_one_in_500_is_not_flagged_for_being_rare():
+    truth = np.r_[[3] * 5, np.arange(2495) % 3]
+    x = 7 * np.eye(4)[truth] + np.random.default_rng(0).normal(size=(2500, 4))
+    given = np.where(np.arange(2500) % 5 == 0, (truth + 1) % 3, truth)
+    given[:5] = 3
+    assert np.array_equal(noisyrep.RobustClassifier(random_state=0).fit(x, given).flagged_, given != truth)
+
+
 def test_more_features_than_rows_and_class_numbers_with_gaps(tmp_path):
     truth = np.arange(60) % 3
     x = np.repeat(np.eye(3), 100, axis=1)[truth] + np.random.default_rng(0).normal(0, 0.3, (60, 300))

@@ -22,9 +22,10 @@ from .tables import as_text, find_column, plain_name
 
 # %% ../../nbs/3_data/01_columns.ipynb #0896990a
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "inf", "-inf", "infinity", "-infinity")
-_PLAIN = r"[+-]?\d*(?:\.\d*)?(?:[eE][+-]?\d+)?"
+_PLAIN = r"(?:[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)?"
 _WITH_POINT = r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?"
 _WITH_COMMA = r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d*)?(?:[eE][+-]?\d+)?"
+_NO_TEXT = pd.Series([], dtype="string")
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -34,13 +35,19 @@ def _stored_as_number(column: pd.Series) -> np.ndarray:
     return np.array([isinstance(value, int | float | Decimal | np.number) for value in column], bool)
 
 
+def _parsed(column: pd.Series, mark: str) -> pd.Series:
+    "A column of plain numbers as numbers, and any other as it is. Most are plain, and this is the quick way."
+    if mark == "." and isinstance(column.dtype, pd.StringDtype) and column.str.fullmatch(_PLAIN).all():
+        values = pd.to_numeric(column.to_numpy(object, na_value=""), errors="coerce")
+        return pd.Series(values.astype(np.float64), column.index)
+    return column
+
+
 def _bare(column: pd.Series) -> pd.Series:
     "The values that are written as text, without units and spaces."
     if (stored := _stored_as_number(column)).all():
-        return as_text(column[:0])
+        return _NO_TEXT
     text = as_text(column[~stored] if stored.any() else column)
-    if text.str.fullmatch(_PLAIN).all():
-        return text
     text = text.str.normalize("NFKC").str.replace("[ '\u2019$€£%]", "", regex=True).str.replace("−", "-")
     return text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
 
@@ -128,14 +135,14 @@ _COUNTER_NAME = (
 )
 
 
-def _counts_rows(name: str, text: pd.Series, values: np.ndarray) -> bool:
+def _counts_rows(name: str, written: pd.Series, values: np.ndarray) -> bool:
     "Whether numbers without a gap are ids."
     if (values % 1).any():
         return False
     n, distinct, span = len(values), len(np.unique(values)), np.ptp(values) + 1
     if re.fullmatch(_COUNTER_NAME, plain_name(name)) or re.fullmatch(_UNNAMED, plain_name(name)):
         return distinct > (0.3 if re.fullmatch(_UNNAMED, plain_name(name)) else 0.9) * n
-    padded = n >= 20 and distinct == n and text.str.match(r"0\d").any()
+    padded = n >= 20 and distinct == n and as_text(written).str.match(r"0\d").any()
     return bool(padded or (distinct == n and span < 10 * n and n * (n - 1) >= 19 * span))
 
 # %% ../../nbs/3_data/01_columns.ipynb #fb8c16b9
@@ -203,7 +210,7 @@ class Column:
         return codes[:, None] == np.arange(len(self.levels))
 
     def _numbers(self, column: pd.Series, decimal: str) -> np.ndarray:
-        bare = _bare(column)
+        bare = _bare(column := _parsed(column, self.form))
         shown = _shown_mark(bare)
         values = _read_numbers(column, bare, shown or self.form)
         if np.isnan(values).all() and _is_boolean(as_text(column)[_present(column)]):
@@ -244,22 +251,22 @@ class Column:
         return np.c_[values, gaps] if self.marks_gaps else values
 
 
-def _plan(name: str, column: pd.Series, decimal: str, sure: bool) -> Column:
-    present = _present(column)
+def _plan(name: str, written: pd.Series, decimal: str, sure: bool) -> Column:
+    present = _present(column := _parsed(written, decimal))
     if not (count := present.sum()):
         return Column(name, "empty")
-    bare = _bare(column)
-    if re.search(_ID_NAME, name) and as_text(column[present]).nunique() > min(0.9 * count, _MOST_LEVELS):
+    if re.search(_ID_NAME, name) and as_text(written[present]).nunique() > min(0.9 * count, _MOST_LEVELS):
         return Column(name, "identifier")
+    bare = _bare(column)
     shown = _shown_mark(bare)
     values = _read_numbers(column, bare, form := shown or decimal)
     read = ~np.isnan(values)
     if read.sum() < count or pd.api.types.is_bool_dtype(column):
-        text = as_text(column)
+        text = as_text(written)
         if _is_boolean(text[present]):
             return Column(name, "category", levels=sorted(_levels(column, _BOOLEAN).unique()), form=_BOOLEAN)
     if read.sum() >= 0.9 * count:
-        if read.all() and _counts_rows(name, bare, values):
+        if read.all() and _counts_rows(name, written, values):
             return Column(name, "identifier")
         if not shown and not sure and _has_mark(bare, _OTHER_MARK[form]):
             warn(
@@ -309,7 +316,7 @@ def _flat(table: pd.DataFrame) -> dict[str, pd.Series]:
 def plan_columns(table: pd.DataFrame) -> list[Column]:
     "Decide from its values how each column is to be used."
     columns, shown = _flat(table), set()
-    for column in list(columns.values())[:200]:
+    for column in list(columns.values())[:50]:
         bare = _bare(column[:2000])
         if len(bare) and (bare.str.fullmatch(_WITH_COMMA) | bare.str.fullmatch(_WITH_POINT)).mean() >= 0.9:
             shown |= {_shown_mark(bare)} - {""}

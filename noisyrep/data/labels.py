@@ -106,11 +106,14 @@ def match_ids(wanted: Sequence[str], ids: Sequence[str]) -> np.ndarray:
     rows = np.fromiter((position.get(name, -1) for name in wanted), int, len(wanted))
     if not (left := {wanted[i]: _tidy(wanted[i]) for i in np.flatnonzero(rows < 0).tolist() if wanted[i]}):
         return rows
-    keys = set(map(_loosest, left.values()))
-    own = {row: name for row, name in enumerate(map(_tidy, ids)) if _loosest(name) in keys}
+    own = dict(enumerate(map(_tidy, ids)))
+    if 4 * len(left) < len(ids):  # a few strays need not be compared with all ids in every form
+        keys = set(map(_loosest, left.values()))
+        own = {row: name for row, name in own.items() if _loosest(name) in keys}
     found, kinds = _loose_pairs(left, own, set(rows.tolist())), defaultdict(list)
     for name, row in found.items():
-        kinds["same" if left[name] == own[row] else _likeness(left[name], own[row])].append(name)
+        if left[name] not in (own[row], _stem(own[row])):
+            kinds[_likeness(left[name], own[row])].append(name)
     if kinds["moved"] and (_shares_names(map(_tidy, ids)) or _shares_names(map(_tidy, wanted))):
         kinds["other"] += kinds.pop("moved")
     for name in kinds["other"]:

@@ -22,7 +22,7 @@ from ..base.files import cache_folder
 from ..base.progress import log
 
 # %% ../../nbs/4_models/04_cache.ipynb #8fa73d23
-_CACHE_FORMAT = 1  # also stands for the way images are decoded and resized
+_CACHE_FORMAT = 1  # also stands for the way all images are decoded and resized; `cache_key` for some
 
 
 class FeatureCache:
