@@ -206,10 +206,8 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
                 raise InputError(
                     f"{path} has no array 'features'; it has {some(entries)}. Save it with features=..."
                 )
-            names, arrays = (
-                [name for name in ("noisyrep", "features", "ids", "labels") if name in entries],
-                {},
-            )
+            names = [name for name in entries if name in ("features", "ids", "labels", "noisyrep")]
+            arrays = {}
             check_size(sum(entries[name].file_size for name in names), path, "feature file")
             for name in names:
                 with archive.open(entries[name]) as member:
