@@ -354,8 +354,8 @@ def _read_sheet(path: Path, expected: Collection[str]) -> pd.DataFrame:
 
 def _text_size(array: Any) -> int:
     "The bytes that the dictionaries in an Arrow array stand for."
-    import pyarrow as pa
-    import pyarrow.compute as pc
+    import pyarrow as pa  # type: ignore[import-untyped, unused-ignore]
+    import pyarrow.compute as pc  # type: ignore[import-untyped, unused-ignore]
 
     if pa.types.is_dictionary(array.type):
         texts = array.dictionary.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
@@ -366,8 +366,8 @@ def _text_size(array: Any) -> int:
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+    import pyarrow as pa  # type: ignore[import-untyped, unused-ignore]
+    import pyarrow.parquet as pq  # type: ignore[import-untyped, unused-ignore]
 
     about = pq.read_metadata(path)
     check_cells(about.num_rows, about.num_columns, path)
