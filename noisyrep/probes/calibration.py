@@ -165,7 +165,7 @@ class Guesses:
     @classmethod
     def of(cls, p: np.ndarray, most: int = 10) -> "Guesses":
         "From (k, n) class probabilities."
-        blocks = (p[:, start : start + 4096].T for start in range(0, max(1, p.shape[1]), 4096))
+        blocks = (p[:, start : start + 1024].T for start in range(0, max(1, p.shape[1]), 1024))
         best = np.vstack([np.argsort(-block, axis=1)[:, :most].astype(np.int32) for block in blocks])
         return cls(best, np.take_along_axis(p.T, best, axis=1).astype(np.float32))
 

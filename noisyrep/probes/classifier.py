@@ -9,20 +9,23 @@ from __future__ import annotations
 __all__ = ['RobustClassifier']
 
 # %% ../../nbs/7_probes/08_classifier.ipynb #3414487f
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from ..base.errors import InputError, some
-from .calibration import Guesses, chance_wrong
-from .head import fit_head
+from .judgement import blocks
+from .large_data import fit_and_judge
 from .transition import Labels
+from .twins import twin_groups
 
 # %% ../../nbs/7_probes/08_classifier.ipynb #e236f8a2
 def as_column(values: ArrayLike) -> np.ndarray:
@@ -68,40 +71,28 @@ def encode_labels(y: ArrayLike, trusted: ArrayLike | None) -> tuple[np.ndarray, 
     return classes, Labels(given, checked, len(names))
 
 # %% ../../nbs/7_probes/08_classifier.ipynb #05eb9994
-def _without_copies(x: np.ndarray, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
-    "The rows to fit on, and the place among them of every row that has a label."
-    known = np.flatnonzero(labels.best >= 0)
-    keys = list(
-        map(
-            hash,
-            zip((row.tobytes() for row in x), labels.given.tolist(), labels.trusted.tolist(), strict=True),
-        )
-    )
-    place = pd.factorize(np.array(keys)[known])[0]
-    rows = known[np.unique(place, return_index=True)[1]]
-    if len(rows) < len(known):
-        sample = x[rows[:: len(rows) // 1000 + 1]]
-        ties = [((np.unique(column, return_counts=True)[1] / len(sample)) ** 2).sum() for column in sample.T]
-        if np.log(ties).sum() + np.log(len(known)) > np.log(0.01):
-            return known, np.arange(len(known))
-    return rows, place
+def without_copies(labels: Labels, twins: np.ndarray) -> tuple[np.ndarray, np.ndarray, Labels]:
+    "The rows to fit on, the place of every row among them, and their labels."
+    known = labels.best >= 0
+    if np.ptp(twins[known]) == 0:  # one group cannot be dealt into folds
+        twins = np.arange(len(twins))
+    pairs = pd.factorize((labels.given + 1) * (labels.k + 1) + labels.trusted + 1)[0]
+    place = pd.factorize(pairs * len(twins) + twins)[0]
+    rows = np.unique(place, return_index=True)[1]
+    disputed = np.bincount(twins[rows[known[rows]]]).max() > 1
+    return rows, place, replace(labels, twins=twins if disputed else None)[rows]
 
 # %% ../../nbs/7_probes/08_classifier.ipynb #d635ece4
 FEWEST_EXAMPLES = 5
 LARGEST_FEATURE = 1e30
 
 
-def _judge_labels(q: np.ndarray, labels: Labels, trust: float) -> np.ndarray:
-    "The chance that each given label is wrong. Brings the posterior `q` into line with it."
-    given, rows = labels.at_given
-    p_wrong, unverified = chance_wrong(q[:, rows], given, trust), labels.trusted[rows] < 0
+def _spare_rare(p_wrong: np.ndarray, labels: Labels) -> np.ndarray:
     rare = np.bincount(labels.best[labels.best >= 0], minlength=labels.k) < FEWEST_EXAMPLES
-    if (spared := rare[given] & unverified).any():
-        p_wrong[spared] = p_wrong[spared].clip(0, min(0.5, p_wrong.mean()))
-    q[given, rows] = 0
-    q[:, rows] *= p_wrong / (q[:, rows].sum(axis=0) + 1e-300)
-    q[given, rows] = 1 - p_wrong
-    return p_wrong
+    spared = rare[labels.given] & (labels.given >= 0) & (labels.trusted < 0)
+    if not spared.any():
+        return p_wrong
+    return np.where(spared, p_wrong.clip(0, min(0.5, p_wrong[labels.given >= 0].mean())), p_wrong)
 
 # %% ../../nbs/7_probes/08_classifier.ipynb #5fd5991a
 class RobustClassifier(ClassifierMixin, BaseEstimator):
@@ -152,35 +143,25 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(
                 f"A feature lies beyond ±{LARGEST_FEATURE:g}. Rescale it, or fill it in if it marks a gap."
             )
-        known = labels.best >= 0
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        q = np.empty((labels.k, len(x)))
-        rows, place = _without_copies(x, labels)
-        self._head, posterior, guesses, self.choices_ = fit_head(
-            x if len(rows) == len(x) else x[rows],
-            labels[rows],
-            rng,
-            None if opinion is None else opinion[:, rows],
-        )
-        q[:, known] = posterior[:, place]
-        q[:, ~known] = self._head(x[~known]).T
-        parts = [guesses[place], Guesses.of(q[:, ~known])]
-        self._guesses = Guesses.joined(parts)[np.argsort(np.argsort(~known, kind="stable"))]
-        q[:, labels.trusted >= 0] = np.eye(labels.k)[:, labels.trusted[labels.trusted >= 0]]
-        p_wrong = _judge_labels(q, labels, self._head.trust)
+        self._twins = twin_groups(x)
+        rows, place, distinct = without_copies(labels, self._twins)
+        fitted = fit_and_judge(x, rows, distinct, rng, opinion)
+        found = replace(fitted.found, p_wrong=_spare_rare(fitted.found.p_wrong, distinct))[place]
+        self._head, self._guesses, self.choices_ = fitted.head, found.guesses, fitted.chosen
 
-        self.classes_ = classes
-        counts = labels.tally(q)
+        self.classes_, labelled = classes, labels.given >= 0
+        counts = found.counts(labels)
         self.class_sizes_ = counts.sum(axis=1)
-        counts += 1e-9 * np.eye(labels.k)
-        self.transition_ = counts / counts.sum(axis=1, keepdims=True)
-        self.p_wrong_ = np.full(len(x), np.nan)
-        self.p_wrong_[labels.given >= 0] = p_wrong
-        self.noise_rate_ = float(p_wrong.mean()) if len(p_wrong) else 0.0
+        counts += 1e-9 * sparse.eye_array(labels.k)
+        self.transition_ = (sparse.diags_array(1 / counts.sum(axis=1)) @ counts).toarray()
+        self._transition = self.transition_ if fitted.transition is None else fitted.transition
+        self.p_wrong_ = np.where(labelled, found.p_wrong, np.nan)
+        self.noise_rate_ = float(found.p_wrong[labelled].mean()) if labelled.any() else 0.0
         self.flagged_ = self.p_wrong_ > 0.5
-        q[labels.given[self.flagged_], self.flagged_] = 0
-        best = np.where(self.flagged_ | (labels.given < 0), q.argmax(axis=0), labels.given)
-        self.suggested_, self.p_suggested_ = classes[best], q[best, np.arange(len(x))].clip(0, 1)
+        changed = self.flagged_ | ~labelled
+        self.suggested_ = classes[np.where(changed, found.rival, labels.given)]
+        self.p_suggested_ = np.where(changed, found.p_wrong * found.p_rival, 1 - found.p_wrong).clip(0, 1)
         return self
 
     def predict_proba(
@@ -196,5 +177,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         X: ArrayLike,  # (n, d) features of new rows
     ) -> np.ndarray:
         "The likeliest true class."
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        check_is_fitted(self, "classes_")
+        x = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+        parts = blocks(np.arange(len(x)), max(x.shape[1], len(self.classes_)))
+        return self.classes_[np.concatenate([self._head(x[rows]).argmax(axis=1) for rows in parts])]

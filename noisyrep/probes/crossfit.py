@@ -18,16 +18,17 @@ from .transition import Labels
 
 # %% ../../nbs/7_probes/04_crossfit.ipynb #fcae0141
 def deal_folds(
-    labels: Labels, rng: np.random.Generator
+    labels: Labels, rng: np.random.Generator, count: int | None = None
 ) -> tuple[np.ndarray, list[slice]]:  # an order of the rows, and each fold's place in it
     "Deal the rows of every class evenly into folds."
-    n = len(labels.best)
-    count = min(n, 3 if n > 2000 * labels.k else 5 if n > 2000 else 10)
+    originals, place = labels.originals()
+    n = len(originals)
+    count = min(n, count or (3 if n > 2000 * labels.k else 5 if n > 2000 else 10))
     deck = rng.permutation(n)
-    deck = deck[np.argsort(labels.best[deck], kind="stable")]
-    hands = [deck[fold::count] for fold in range(count)]
-    edges = np.cumsum([0, *map(len, hands)])
-    return np.concatenate(hands), [slice(a, b) for a, b in pairwise(edges)]
+    deck = deck[np.argsort(labels.best[originals[deck]], kind="stable")]
+    turn = np.argsort(deck)[place]
+    edges = np.cumsum([0, *np.bincount(turn % count)])
+    return np.lexsort((turn, turn % count)), [slice(a, b) for a, b in pairwise(edges)]
 
 # %% ../../nbs/7_probes/04_crossfit.ipynb #021e927c
 _Terms = Callable[[np.ndarray, slice], tuple[float, np.ndarray]]

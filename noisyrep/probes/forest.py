@@ -70,6 +70,8 @@ def grow_forest(
     x: np.ndarray, labels: Labels, rng: np.random.Generator
 ) -> tuple[Forest, np.ndarray]:  # the forest, and (k, n) held-out scores
     "A random forest whose leaves are large enough to outvote wrong labels."
+    originals, place = labels.originals()
+    x, labels = x[originals], labels[originals]
     model = RandomForestClassifier(
         min_samples_leaf=3 if len(x) < 2000 else 5,
         max_depth=_MAX_DEPTH,
@@ -84,4 +86,4 @@ def grow_forest(
         model.fit(x, labels.best)
     held_out = np.zeros((len(x), labels.k))
     held_out[:, model.classes_] = model.oob_decision_function_
-    return Forest.of(model, labels.k), log_shares(held_out)
+    return Forest.of(model, labels.k), log_shares(held_out[place])

@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/7_probes/07_robust_head.ipynb #ffa34e44
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +19,7 @@ from ..base.device import cores
 from .calibration import Guesses, Verdict, fit_scale, judge
 from .crossfit import CrossFit, deal_folds
 from .forest import Forest, grow_forest
+from .judgement import Judgement
 from .lift import Lift, Map, fit_lift
 from .numerics import clearly_better, softmax
 from noisyrep.probes.routes import (
@@ -116,11 +118,8 @@ def _blend(
     return verdict, 1.0, 0.0
 
 # %% ../../nbs/7_probes/07_robust_head.ipynb #e6d18a40
-def _believe_labels(cross: CrossFit, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
-    cross = replace(cross, each=map)
-    weights = cross.logistic(cross.blank(labels), 0.3, 30, cross.label_moments(labels))
-    p = (softmax(cross.held_out(weights)) + labels.shares[:, None]) / 2
-    return weights, Noise.guess(labels, rate=0.01).posterior(p)
+def _believe_labels(cross: CrossFit, labels: Labels) -> np.ndarray:
+    return replace(cross, each=map).logistic(cross.blank(labels), 0.3, 30, cross.label_moments(labels))
 
 # %% ../../nbs/7_probes/07_robust_head.ipynb #1feb9ab3
 @dataclass(frozen=True)
@@ -134,8 +133,23 @@ class Head:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         "(n, k) chance of each true class."
+        return softmax(self.scores(x)).T
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        "(k, n) log-probabilities, but for a constant in each row."
         scores = self.linear(x).T
-        return softmax(scores + self.forest_weight * self.forest(x) if self.forest else scores).T
+        return scores + self.forest_weight * self.forest(x) if self.forest else scores
+
+
+@dataclass(frozen=True)
+class Fitted:
+    "A head, and what it found out on the way."
+
+    head: Head
+    found: Judgement  # of its own rows
+    chosen: dict[str, Any]
+    judge: Callable[[np.ndarray, Labels, np.ndarray | None], Judgement]  # for rows that it never saw
+    transition: np.ndarray | None = None  # for new labels, where counting these rows' mistakes is too coarse
 
 
 # Our own threads share out whole blocks of rows. BLAS's threads cannot share the softmax, and on a busy
@@ -146,7 +160,7 @@ def fit_head(
     labels: Labels,  # every row has a given or a trusted label
     rng: np.random.Generator,
     opinion: np.ndarray | None = None,  # (k, n) another model's held-out scores, for the posterior
-) -> tuple[Head, np.ndarray, Guesses, dict[str, Any]]:  # with the (k, n) posterior, and what was chosen
+) -> Fitted:
     "Fit the robust head."
     sample, narrow = rng.permutation(len(x))[:20_000], x.shape[1] <= _TABLE_WIDTH
     with ThreadPoolExecutor(cores()) as pool:
@@ -166,23 +180,34 @@ def fit_head(
         verdict, own_weight, forest_weight = _blend(verdict, held_out, labels, trust, by_class)
     weights, forest_weight = verdict.scale * own_weight * best.weights, verdict.scale * forest_weight
     weights[..., -1] += verdict.offset[:, 0]
+    alone, own_weight, other_weight = verdict, 1.0, 0.0
     if opinion is not None:
-        verdict = _blend(verdict, opinion[:, order], labels, trust, by_class)[0]
-    if can_judge := informative(verdict, labels):
-        q = verdict.noise.posterior(verdict.p)
-    else:
-        (weights, q), forest_weight, trust = _believe_labels(cross, labels), 0.0, 0.0
+        verdict, own_weight, other_weight = _blend(verdict, opinion[:, order], labels, trust, by_class)
+    p, noise = verdict.p, verdict.noise
+    if not (can_judge := informative(verdict, labels)):
+        weights, forest_weight, trust = _believe_labels(cross, labels), 0.0, 0.0
+        p, noise = softmax(cross.held_out(weights)), Noise.guess(labels, rate=0.01)
 
     linear = replace(lift, projection=lift.projection @ weights.mean(axis=0, dtype=np.float64).T)
+    head = Head(linear, forest if forest_weight else None, forest_weight, trust)
+    transition, prior = noise.transition, noise.prior
+    own_weight, other_weight = verdict.scale * own_weight / alone.scale, verdict.scale * other_weight
+    offset = verdict.offset - own_weight * alone.offset
+
+    def judged(p: np.ndarray, noise: Noise, labels: Labels) -> Judgement:
+        q = noise.posterior(p if can_judge else (p + prior[:, None]) / 2)
+        return Judgement.of(q, Guesses.of(p), labels, trust)
+
+    def judge_others(x: np.ndarray, labels: Labels, opinion: np.ndarray | None) -> Judgement:
+        scores = head.scores(x)
+        if opinion is not None and can_judge:
+            scores = own_weight * scores + other_weight * opinion + offset
+        return judged(softmax(scores), Noise.of(transition, prior, labels), labels)
+
     chosen = {
         "cluster_trust": trust,
         "radial_features": bool(choice.gamma),
         "forest": bool(forest_weight),
         "informative": can_judge,
     }
-    return (
-        Head(linear, forest if forest_weight else None, forest_weight, trust),
-        q[:, np.argsort(order)],
-        Guesses.of(verdict.p)[np.argsort(order)],
-        chosen,
-    )
+    return Fitted(head, judged(p, noise, labels)[np.argsort(order)], chosen, judge_others)

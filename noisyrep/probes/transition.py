@@ -22,9 +22,19 @@ class Labels:
     given: np.ndarray
     trusted: np.ndarray
     k: int
+    twins: np.ndarray | None = None  # a number that copies share, if any rows are copies
 
     def __getitem__(self, rows: np.ndarray) -> "Labels":
-        return Labels(self.given[rows], self.trusted[rows], self.k)
+        twins = None if self.twins is None else self.twins[rows]
+        return Labels(self.given[rows], self.trusted[rows], self.k, twins)
+
+    def originals(self) -> tuple[np.ndarray, np.ndarray]:
+        "One row of each group of twins, a trusted one if possible, and the place of each row's among them."
+        if self.twins is None:
+            return np.arange(len(self.given)), np.arange(len(self.given))
+        order = np.lexsort((self.given < 0, self.trusted < 0))
+        _, first, place = np.unique(self.twins[order], return_index=True, return_inverse=True)
+        return order[first], place[np.argsort(order)]
 
     @cached_property
     def best(self) -> np.ndarray:
@@ -111,12 +121,12 @@ class Noise:
         return np.log(np.einsum("kn,kn->n", p, self.evidence))
 
 # %% ../../nbs/7_probes/01_transition.ipynb #0c9e288a
-_RATE_POOLING = 64.0  # rows' worth of belief that a class has the overall error rate
+RATE_POOLING = 64.0  # rows' worth of belief that a class has the overall error rate
 
 
-def _shrunk_prior(q: np.ndarray) -> np.ndarray:
-    k = len(q)
-    logs = np.log(q.sum(axis=1, dtype=np.float64) + 0.5)
+def shrunk_prior(sizes: np.ndarray, q: np.ndarray) -> np.ndarray:
+    "Class shares, from (k,) expected counts and the posteriors behind them."
+    k, logs = len(sizes), np.log(sizes + 0.5)
     doubt = 1 - q.max(axis=0).mean(dtype=np.float64)
     keep = max(0.0, 1 - max(k - 3, 0) / k * doubt**2 / (logs.var() + 1e-12))
     return softmax(keep * logs[:, None])[:, 0]
@@ -128,8 +138,8 @@ def update_by_class(noise: Noise, p: np.ndarray, labels: Labels) -> Noise:
     counts = labels.tally(q)
     mistakes = counts * off_diagonal
     size, wrong = counts.sum(axis=1), mistakes.sum(axis=1)
-    pooled_wrong = float(_RATE_POOLING * (wrong.sum() + 0.1) / (size.sum() + 1))
-    rates = (wrong + pooled_wrong) / (size + _RATE_POOLING)
+    pooled_wrong = float(RATE_POOLING * (wrong.sum() + 0.1) / (size.sum() + 1))
+    rates = (wrong + pooled_wrong) / (size + RATE_POOLING)
     shared = (mistakes.sum(axis=0) + labels.k * labels.shares) * off_diagonal
     shared /= shared.sum(axis=1, keepdims=True)
 
@@ -139,10 +149,10 @@ def update_by_class(noise: Noise, p: np.ndarray, labels: Labels) -> Noise:
     seen = without_own(mistakes.astype(np.float32)[:, labels.given])
     seen_anywhere = shared.astype(np.float32)[:, labels.given]
     others_wrong = without_own(wrong[:, None])
-    others_rate = (others_wrong + pooled_wrong) / (without_own(size[:, None]) + _RATE_POOLING)
+    others_rate = (others_wrong + pooled_wrong) / (without_own(size[:, None]) + RATE_POOLING)
     own, _ = at = labels.at_given
-    kept = (1 - (wrong[own] + pooled_wrong) / (size[own] - q[at] + _RATE_POOLING)).clip(1e-6)
-    prior = _shrunk_prior(q)
+    kept = (1 - (wrong[own] + pooled_wrong) / (size[own] - q[at] + RATE_POOLING)).clip(1e-6)
+    prior = shrunk_prior(q.sum(axis=1, dtype=np.float64), q)
 
     def pooled(weight: float) -> Noise:
         evidence = (seen + weight * seen_anywhere) / (others_wrong + weight) * others_rate
@@ -161,4 +171,6 @@ def update_shared(noise: Noise, p: np.ndarray, labels: Labels) -> Noise:
     luck = ((noise.transition * (1 - eye)).max(axis=0) / np.diag(noise.transition)).clip(0, 1)
     redrawn = (counts * (1 - eye)).sum(axis=0) + np.diag(counts) * luck
     redrawn = (redrawn + 0.1 * labels.shares) / (counts.sum() + 1)
-    return Noise.of((1 - redrawn.sum()) * eye + redrawn, _shrunk_prior(q), labels)
+    return Noise.of(
+        (1 - redrawn.sum()) * eye + redrawn, shrunk_prior(q.sum(axis=1, dtype=np.float64), q), labels
+    )
