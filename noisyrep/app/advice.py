@@ -205,7 +205,9 @@ def _down_sampling_tips(case: Situation, outcome: Outcome, task: Task, command: 
     most, fewest = counts.max(), counts[counts > 0].min()
     if task.down_sample or most < 2 * fewest or fewest < 20:
         return []
-    rivalled = (judged.transition_ > 0.8 * np.diag(judged.transition_)[:, None]).sum(axis=1) > 1
+    shares = judged._shares.tocoo()
+    rivals = shares.row[shares.data > 0.8 * shares.diagonal()[shares.row]]
+    rivalled = np.bincount(rivals, minlength=len(task.classes)) > 1
     uneven_classes = judged.class_sizes_.max() > 2 * judged.class_sizes_.min()
     if rivalled.mean() >= 0.1:
         cause = f"{rivalled.sum():,} of the {len(rivalled):,} classes seem to carry "

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.utils import check_array
 
 from ..base.errors import some
@@ -64,7 +65,7 @@ class Outcome:
 
     judged: RobustClassifier  # the findings on every label
     head: Head
-    transition: np.ndarray  # of the labels that the head was fitted on
+    transition: np.ndarray | sparse.csr_array  # of the labels that the head was fitted on
     familiar: tuple[np.ndarray, np.ndarray]  # the head's inputs for some rows, and those rows
     unseen: tuple[np.ndarray, np.ndarray]  # likewise, features that owe nothing to the rows' labels
     network: StoredNetwork | None = None  # if one was trained
@@ -106,4 +107,4 @@ def fit_heads(x: np.ndarray, task: Task) -> tuple[RobustClassifier, RobustClassi
 def frozen_outcome(x: np.ndarray, task: Task) -> Outcome:
     "The whole frozen path."
     (judged, predicting, _), everything = fit_heads(x, task), (x, np.arange(len(x)))
-    return Outcome(judged, predicting._head, predicting.transition_, everything, everything)
+    return Outcome(judged, predicting._head, predicting._transition, everything, everything)

@@ -7,25 +7,30 @@ __all__ = []
 
 # %% ../../nbs/8_app/03b_halves.ipynb #163cb591
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from ..base.progress import warn
 from ..probes.calibration import Guesses
-from ..probes.classifier import RobustClassifier, _without_copies
+from ..probes.classifier import RobustClassifier
 from ..probes.transition import Labels
+from ..probes.twins import twin_groups
 
 # %% ../../nbs/8_app/03b_halves.ipynb #b8184388
 def deal_halves(
-    content: np.ndarray,  # (n, d) anything that is equal for copies
+    content: np.ndarray,  # (n, d) features, or anything that is equal for copies
     labels: Labels,
     rng: np.random.Generator,
 ) -> np.ndarray:  # (n,) 0 or 1
     "The half of each row."
-    rows, place = _without_copies(content, labels)
+    known = np.flatnonzero(labels.best >= 0)
+    rows, place = replace(labels, twins=twin_groups(content))[known].originals()
+    rows = known[rows]
     order = np.lexsort((rng.random(len(rows)), labels.trusted[rows] >= 0, labels.best[rows]))
     halves = np.arange(len(content)) % 2  # for the rows without a label
-    halves[labels.best >= 0] = (np.argsort(order) % 2)[place]
+    halves[known] = (np.argsort(order) % 2)[place]
     return halves
 
 # %% ../../nbs/8_app/03b_halves.ipynb #c46b6ca9
@@ -45,9 +50,9 @@ def judge_halves(
     for name in ("p_wrong_", "flagged_", "suggested_", "p_suggested_"):
         setattr(pooled, name, np.concatenate([getattr(part, name) for part in parts])[order])
     pooled._guesses = Guesses.joined([part._guesses for part in parts])[order]
-    counts = np.sum([part.transition_ * (part.class_sizes_[:, None] + 1e-9) for part in parts], axis=0)
-    pooled.classes_, pooled.class_sizes_ = classes, counts.sum(axis=1)
-    pooled.transition_ = counts / counts.sum(axis=1, keepdims=True)
+    pooled._twins = pd.factorize(np.r_[2 * parts[0]._twins, 2 * parts[1]._twins + 1][order])[0]
+    pooled.classes_ = classes
+    pooled._count(parts[0]._counts + parts[1]._counts)
     pooled.noise_rate_ = float(np.nansum(pooled.p_wrong_) / max(1, (labels.given >= 0).sum()))
     pooled.choices_ = {name: max(part.choices_[name] for part in parts) for name in parts[0].choices_}
     if sum(part.choices_["informative"] for part in parts) == 1:

@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/8_app/01_model.ipynb #e051483b
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
+from scipy import sparse
 
 from .inputs import MODEL_FORMAT, Inputs
 from ..base.errors import InputError, first_line, some
@@ -23,9 +25,14 @@ from ..probes.calibration import chance_wrong
 from ..probes.familiarity import Familiarity
 from ..probes.forest import Forest
 from ..probes.head import Head
+from ..probes.judgement import blocks
 from ..probes.lift import Lift
 
 # %% ../../nbs/8_app/01_model.ipynb #b83d23f4
+def _thinned(matrix: sparse.csr_array) -> sparse.csr_array:
+    return matrix.multiply(matrix >= 0.002).astype(np.float32)
+
+
 @dataclass(frozen=True)
 class Model:
     "A fitted classifier, from raw inputs to class names."
@@ -33,33 +40,56 @@ class Model:
     inputs: Inputs
     classes: list[str]
     head: Head
-    transition: np.ndarray
+    transition: np.ndarray | sparse.csr_array
     familiarity: Familiarity
     id_column: str = "id"
     label_column: str = "label"
 
+    def _evidence(self) -> Callable[[np.ndarray], np.ndarray]:
+        "From (n,) labels to their (n, k) chances under each true class."
+        matrix, k = self.transition, len(self.classes)
+        if isinstance(matrix, np.ndarray):
+            full = (0.98 * matrix + 0.02 / k).T
+            return lambda labels: full[labels]
+        by_label = _thinned(matrix).T.tocsr()
+        rest = (1 - 0.98 * by_label.sum(axis=0)) / k
+        return lambda labels: 0.98 * by_label[labels].toarray() + rest
+
+    def _class_numbers(self, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        "The labels in the model's spelling, and their places among its classes."
+        classes, labelled = pd.Index(self.classes), pd.notna(given)
+        plain = whole_numbers([*classes, *pd.unique(given[labelled])])
+        spelt = {b: a for a, b in plain.items() if b not in classes} | {
+            a: b for a, b in plain.items() if a not in classes
+        }
+        given = np.array([spelt.get(name, name) for name in given], object)
+        index = classes.get_indexer(given)
+        if (new := labelled & (index < 0)).any():
+            warn(
+                f"{new.sum():,} examples have labels that the model does not know: "
+                f"{some(pd.unique(given[new]))}."
+            )
+        return given, index
+
     def predictions(self, x: np.ndarray, given: np.ndarray, probabilities: bool = False) -> pd.DataFrame:
         "What `predict` reports for each row of features, but for its id."
-        p, classes = self.head(x), pd.Index(self.classes)
-        columns = {"label": classes[p.argmax(axis=1)], "confidence": p.max(axis=1)}
+        classes, parts, chances = pd.Index(self.classes), [], []
+        if labelled := pd.notna(given).any():
+            (given, index), evidence = self._class_numbers(given), self._evidence()
+        for rows in blocks(np.arange(len(x)), max(len(classes), x.shape[1])):
+            p = self.head(x[rows])
+            parts.append([p.argmax(axis=1), p.max(axis=1)])
+            if labelled:
+                parts[-1].append(chance_wrong((p * evidence(index[rows])).T, index[rows], self.head.trust))
+            if probabilities:
+                chances.append(p)
+        best, confidence, *p_wrong = map(np.concatenate, zip(*parts, strict=True))
+        columns = {"label": classes[best], "confidence": confidence}
         columns["unfamiliar"] = self.familiarity(x, self.head.linear)
-        if (labelled := pd.notna(given)).any():
-            plain = whole_numbers([*classes, *given[labelled]])
-            spelt = {b: a for a, b in plain.items() if b not in classes} | {
-                a: b for a, b in plain.items() if a not in classes
-            }
-            given = np.array([spelt.get(name, name) for name in given], object)
-            index = classes.get_indexer(given)
-            if (new := labelled & (index < 0)).any():
-                warn(
-                    f"{new.sum():,} examples have labels that the model does not know: "
-                    f"{some(pd.unique(given[new]))}."
-                )
-            joint = p * (0.98 * self.transition + 0.02 / len(classes)).T[index]
-            p_wrong = chance_wrong(joint.T, index, self.head.trust)
-            columns |= {"given_label": given, "p_wrong": np.where(index < 0, np.nan, p_wrong)}
+        if labelled:
+            columns |= {"given_label": given, "p_wrong": np.where(index < 0, np.nan, p_wrong[0])}
         if probabilities:
-            columns |= {f"prob_{name}": column for name, column in zip(classes, p.T, strict=True)}
+            columns |= {f"prob_{name}": p for name, p in zip(classes, np.vstack(chances).T, strict=True)}
         return pd.DataFrame(columns)
 
     def save(self, folder: Path) -> None:
@@ -71,8 +101,13 @@ class Model:
             if part
             for key, value in vars(part).items()
         }
-        arrays["transition"] = self.transition.astype(np.float32)
         network = self.inputs.network
+        version = 1 if not network else 3 if network.recipe else 2
+        if isinstance(self.transition, np.ndarray):
+            arrays["transition"] = self.transition.astype(np.float32)
+        else:
+            version, matrix = 5, _thinned(self.transition).tocoo()
+            arrays |= {"transition.p": matrix.data, "transition.places": np.array(matrix.coords, np.int32)}
         settings = {
             "kind": "trained-network" if network else "robust-head",
             "classes": self.classes,
@@ -82,7 +117,7 @@ class Model:
             "forest_weight": self.head.forest_weight,
             "cluster_trust": self.head.trust,
         }
-        write_json(folder / "model.json", settings, 1 if not network else 3 if network.recipe else 2)
+        write_json(folder / "model.json", settings, version)
         if network:
             (folder / "network.safetensors").write_bytes(save(network.arrays))
         (folder / "head.safetensors").write_bytes(
@@ -104,6 +139,9 @@ class Model:
                 }
 
             forest = Forest(**part("forest")) if settings["forest_weight"] else None
+            if entries := part("transition"):
+                shape = (len(settings["classes"]),) * 2
+                arrays["transition"] = sparse.csr_array((entries["p"], tuple(entries["places"])), shape)
             return cls(
                 Inputs.load(folder),
                 settings["classes"],
@@ -113,7 +151,7 @@ class Model:
                 settings["id_column"],
                 settings["label_column"],
             )
-        except (OSError, SafetensorError, KeyError, TypeError) as error:
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"The model in {folder} is damaged ({first_line(error)}). Restore it, or fit again."
             ) from error

@@ -21,9 +21,24 @@ from ..base.progress import warn
 from ..probes.classifier import RobustClassifier
 
 # %% ../../nbs/8_app/03e_summary.ipynb #d2c47d88
+_MOST_ENTRIES = 20_000
+
+
+def _transition(fitted: RobustClassifier) -> list[dict[str, Any]]:
+    "The entries that matter: among many classes, those on the diagonal and the largest others."
+    classes, shares = fitted.classes_.tolist(), fitted._shares.sorted_indices().tocoo()
+    kept = np.flatnonzero(shares.data >= 0.01 / max(len(classes), 20))
+    largest = np.argsort(-(shares.data + (shares.row == shares.col))[kept], kind="stable")
+    kept = np.sort(kept[largest[: len(classes) + _MOST_ENTRIES]])
+    return [
+        {"true": classes[row], "given": classes[column], "p": round(float(p), 6)}
+        for row, column, p in zip(shares.row[kept], shares.col[kept], shares.data[kept], strict=True)
+    ]
+
+
 def findings(fitted: RobustClassifier, given: np.ndarray, trusted: np.ndarray, fewest: int) -> dict[str, Any]:
     "The counts and estimates. A class needs `fewest` examples to have been checked."
-    classes, matrix = fitted.classes_.tolist(), fitted.transition_
+    classes = fitted.classes_.tolist()
     counts = Counter(np.where(pd.notna(trusted), trusted, given))
     if rare := [name for name in classes if counts[name] < fewest]:
         warn(
@@ -45,10 +60,7 @@ def findings(fitted: RobustClassifier, given: np.ndarray, trusted: np.ndarray, f
         "n_flagged": int(fitted.flagged_.sum()),
         "n_trusted": int(pd.notna(trusted).sum()),
         "n_unlabelled": int(pd.isna(given).sum()),
-        "transition": [
-            {"true": classes[row], "given": classes[column], "p": round(float(matrix[row, column]), 6)}
-            for row, column in zip(*np.nonzero(matrix >= 0.01 / max(len(classes), 20)), strict=True)
-        ],
+        "transition": _transition(fitted),
         "head": fitted.choices_,
     }
 

@@ -165,8 +165,15 @@ class Guesses:
     @classmethod
     def of(cls, p: np.ndarray, most: int = 10) -> "Guesses":
         "From (k, n) class probabilities."
+
+        def likeliest(block: np.ndarray) -> np.ndarray:
+            if len(p) <= 10 * most:
+                return np.argsort(block, axis=1)[:, :most]
+            few = np.argpartition(block, most, axis=1)[:, :most]
+            return np.take_along_axis(few, np.argsort(np.take_along_axis(block, few, axis=1), axis=1), axis=1)
+
         blocks = (p[:, start : start + 1024].T for start in range(0, max(1, p.shape[1]), 1024))
-        best = np.vstack([np.argsort(-block, axis=1)[:, :most].astype(np.int32) for block in blocks])
+        best = np.vstack([likeliest(-block).astype(np.int32) for block in blocks])
         return cls(best, np.take_along_axis(p.T, best, axis=1).astype(np.float32))
 
     @classmethod

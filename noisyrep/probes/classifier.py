@@ -151,11 +151,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self._head, self._guesses, self.choices_ = fitted.head, found.guesses, fitted.chosen
 
         self.classes_, labelled = classes, labels.given >= 0
-        counts = found.counts(labels)
-        self.class_sizes_ = counts.sum(axis=1)
-        counts += 1e-9 * sparse.eye_array(labels.k)
-        self.transition_ = (sparse.diags_array(1 / counts.sum(axis=1)) @ counts).toarray()
-        self._transition = self.transition_ if fitted.transition is None else fitted.transition
+        self._count(found.counts(labels), fitted.transition)
         self.p_wrong_ = np.where(labelled, found.p_wrong, np.nan)
         self.noise_rate_ = float(found.p_wrong[labelled].mean()) if labelled.any() else 0.0
         self.flagged_ = self.p_wrong_ > 0.5
@@ -163,6 +159,20 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self.suggested_ = classes[np.where(changed, found.rival, labels.given)]
         self.p_suggested_ = np.where(changed, found.p_wrong * found.p_rival, 1 - found.p_wrong).clip(0, 1)
         return self
+
+    def _count(self, counts: sparse.csr_array, pooled: sparse.csr_array | None = None) -> None:
+        "Keep the expected counts by true class and label, and the matrix by which to judge new labels."
+        self._counts, self.class_sizes_ = counts, counts.sum(axis=1)
+        counts = counts + 1e-9 * sparse.eye_array(counts.shape[0])
+        self._shares = (sparse.diags_array(1 / counts.sum(axis=1)) @ counts).tocsr()
+        if pooled is None:
+            pooled = self.transition_ if counts.shape[0] <= 1000 else self._shares
+        self._transition: np.ndarray | sparse.csr_array = pooled
+
+    @property
+    def transition_(self) -> np.ndarray:
+        "Made when it is asked for, as it is large for many classes."
+        return self._shares.toarray()
 
     def predict_proba(
         self,

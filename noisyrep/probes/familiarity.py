@@ -9,6 +9,7 @@ __all__ = []
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from .lift import Lift, squared_distances
 
@@ -29,7 +30,7 @@ class Familiarity:
     @classmethod
     def of(cls, x: np.ndarray, classes: np.ndarray, lift: Lift, rng: np.random.Generator) -> "Familiarity":
         "Learn from training features and each row's class."
-        _, index, sizes = np.unique(classes, return_inverse=True, return_counts=True)
+        sizes = np.bincount(index := pd.factorize(classes)[0])
         kept, probes = np.argsort(rng.random(len(x)) * sizes[index])[:2000], rng.permutation(len(x))[:2000]
         anchors = ((x[kept] - lift.centre) / lift.unit).astype(np.float16)
         rows = ((x[probes] - lift.centre) / lift.unit).astype(np.float32)

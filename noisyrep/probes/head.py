@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from ..base.device import cores
@@ -149,7 +150,7 @@ class Fitted:
     found: Judgement  # of its own rows
     chosen: dict[str, Any]
     judge: Callable[[np.ndarray, Labels, np.ndarray | None], Judgement]  # for rows that it never saw
-    transition: np.ndarray | None = None  # for new labels, where counting these rows' mistakes is too coarse
+    transition: sparse.csr_array | None = None  # a pooled estimate, where counts would be too coarse
 
 
 # Our own threads share out whole blocks of rows. BLAS's threads cannot share the softmax, and on a busy

@@ -102,4 +102,4 @@ def fit_and_judge(
     if len(sample) == known.sum():
         return replace(fitted, found=found)
     factor = _class_shares(found, labels) / _class_shares(fitted.found, taught)
-    return _reweighted(replace(fitted, found=found, transition=None), factor)
+    return _reweighted(replace(fitted, found=found), factor)

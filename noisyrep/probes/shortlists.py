@@ -129,14 +129,10 @@ class SparseNoise:
         "Share of labels that are wrong."
         return float(self.prior @ self.rates)
 
-    def transition(self) -> np.ndarray:
-        "(k, k) the full matrix."
+    def transition(self) -> sparse.csr_array:
+        "(k, k) the matrix, less the part that follows the shared pattern."
         factor = self.rates / (self.mistakes.sum(axis=1) + self.pooling)
-        matrix = np.outer((factor * self.pooling / (1 - self.shared)).astype("f4"), self.shared.astype("f4"))
-        seen = self.mistakes.tocoo()
-        matrix[seen.row, seen.col] += seen.data * factor[seen.row]
-        np.fill_diagonal(matrix, 1 - self.rates)
-        return matrix
+        return (sparse.diags_array(factor) @ self.mistakes + sparse.diags_array(1 - self.rates)).tocsr()
 
     def evidence(self, short: Shortlist, own: np.ndarray | float = 0.0) -> np.ndarray:
         "(slots, n) chance of each row's label. `own` is what the rows themselves added to `mistakes`."
