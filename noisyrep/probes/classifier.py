@@ -23,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from ..base.errors import InputError, some
 from .judgement import blocks
-from .large_data import fit_and_judge
+from .large_data import FEWEST_TO_LEARN, fit_and_judge
 from .transition import Labels
 from .twins import twin_groups
 
@@ -83,7 +83,7 @@ def without_copies(labels: Labels, twins: np.ndarray) -> tuple[np.ndarray, np.nd
     return rows, place, replace(labels, twins=twins if disputed else None)[rows]
 
 # %% ../../nbs/7_probes/08_classifier.ipynb #d635ece4
-FEWEST_EXAMPLES = 5
+FEWEST_EXAMPLES = FEWEST_TO_LEARN
 LARGEST_FEATURE = 1e30
 
 

@@ -78,7 +78,7 @@ class CrossFit:
     def thinned(self, labels: Labels) -> tuple["CrossFit", Labels]:
         "Fewer rows in the same folds, to search on: 12,000 or more, 300 of each label, and the trusted."
         n = len(self.z)
-        step = int(min(n / 12_000, n * labels.shares.min() / 300))
+        step = int(min(n / 12_000, n * labels.shares[labels.usual].min() / 300))
         if step < 2:
             return self, labels
         rows = np.flatnonzero((np.arange(n) % step == 0) | (labels.trusted >= 0))

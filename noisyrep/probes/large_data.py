@@ -6,8 +6,10 @@
 __all__ = []
 
 # %% ../../nbs/7_probes/07c_large_data.ipynb #ec03b410
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -52,6 +54,31 @@ def draw_sample(labels: Labels, size: int, rng: np.random.Generator) -> np.ndarr
     return (rng.random(len(shared)) < shared)[labels.twins] & known
 
 # %% ../../nbs/7_probes/07c_large_data.ipynb #65b6c3de
+FEWEST_TO_LEARN = 5
+
+
+def _stands_up(new: int, found: Judgement, labels: Labels) -> bool:
+    guessed, counts = found.guesses.classes[:, 0] == new, found.counts(labels)
+    taken, own = counts[[new]].toarray()[0], labels.trusted == new
+    return bool(
+        guessed[own].mean() >= 0.6
+        and found.guesses.p[guessed, 0].mean() > 0.85
+        and counts.diagonal()[taken.argmax()] > taken.max() / 3
+    )
+
+
+def _fit_with_care(fit: Callable[[Labels], Fitted], labels: Labels) -> Fitted:
+    sizes = np.bincount(labels.best, minlength=labels.k)
+    small = sizes < np.median(sizes[labels.best]) / 10
+    if (~small).sum() < 2:
+        small[np.argsort(sizes)[-2:]] = False
+    scarce = np.flatnonzero(small & (sizes < FEWEST_TO_LEARN)).tolist()
+    fitted = fit(replace(labels, scarce=tuple(scarce)))
+    on_trial = small & (sizes >= FEWEST_TO_LEARN) & ~np.isin(np.arange(labels.k), labels.given)
+    failed = [new for new in np.flatnonzero(on_trial).tolist() if not _stands_up(new, fitted.found, labels)]
+    return fit(replace(labels, scarce=(*scarce, *failed))) if failed else fitted
+
+# %% ../../nbs/7_probes/07c_large_data.ipynb #e101c66c
 def _reweighted(fitted: Fitted, factor: np.ndarray) -> Fitted:
     linear, guesses = fitted.head.linear, fitted.found.guesses
     projection = linear.projection.copy()
@@ -92,8 +119,13 @@ def fit_and_judge(
     taken = draw_sample(labels, size, rng)
     sample, others = np.flatnonzero(taken), np.flatnonzero(~taken)
     features, taught, second = part(sample)
-    fitted = fit_many_classes(features, taught, rng) if many else fit_head(features, taught, rng, second)
-    del features
+    fit = (
+        partial(fit_many_classes, features, rng=rng)
+        if many
+        else partial(fit_head, features, rng=rng, opinion=second)
+    )
+    fitted = _fit_with_care(fit, taught)
+    del features, fit
     with ThreadPoolExecutor(cores()) as pool:
         pieces = blocks(others, max(labels.k, len(fitted.head.linear.projection)))
         turns = (pieces[start : start + 16] for start in range(0, len(pieces), 16))

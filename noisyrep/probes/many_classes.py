@@ -158,14 +158,14 @@ def _choose_shape(models: Gaussians, moments: np.ndarray) -> tuple[Shape, float]
 def _renaming(verdict: ShortVerdict) -> np.ndarray | None:
     "For each class, the one that should take its name, if the trusted rows ask for that."
     short, labels = verdict.short, verdict.short.labels
-    if not len(rows := np.flatnonzero(labels.trusted >= 0)):
+    if not len(rows := labels.naming):
         return None
     truth, classes = labels.trusted[rows], short.classes[:, rows]
     logs = np.log1p(verdict.p[: len(classes), rows] / 0.02)
     involved = np.union1d(truth, classes[logs.argmax(axis=0), np.arange(len(rows))])
     pairs = np.broadcast_to(truth, classes.shape).ravel(), classes.ravel()
     suits = sparse.csr_array((logs.ravel(), pairs), (labels.k,) * 2)[involved][:, involved].toarray()
-    suits[np.diag_indices_from(suits)] += 2
+    suits[np.diag_indices_from(suits)] += np.where(labels.in_question[involved], 2, 1e9)
     order = np.arange(labels.k)
     order[involved] = involved[linear_sum_assignment(suits, maximize=True)[1]]
     gain = (logs * (classes == order[truth])).sum(axis=0) - (logs * (classes == truth)).sum(axis=0)
@@ -178,18 +178,6 @@ def _counted(short: Shortlist) -> tuple[SparseNoise, np.ndarray]:
     best = np.where(slots.trusted >= 0, slots.trusted, listed.argmax(axis=0))
     q = np.eye(slots.k, dtype=np.float32)[:, best]
     return update_sparse(short, q, q)
-
-
-def show(t, v):
-    import os
-    import time
-
-    if os.environ.get("DBG"):
-        print(
-            f"  {t} fit {v.fit.mean():.4f} cert {v.certainty:.3f} scale {v.scale:.2f} {v.label_scale:.2f}",
-            f"rate {v.noise.rate:.3f} {v.label_rate:.3f} pool {v.noise.pooling} t {time.process_time():.0f}",
-            flush=True,
-        )
 
 
 @dataclass(frozen=True)
@@ -210,7 +198,6 @@ class _Round:
         start = _counted(short) if afresh else self.verdict.start_for(short)
         clusters = partial(self.models.cluster_scale, self.weights, short)
         verdict = judge_shortlists(short, start, self.verdict.label_scale, rounds, by_class, trust, clusters)
-        show((self.shape, trust, by_class, afresh), verdict)
         return replace(self, verdict=verdict)
 
     def retrained(self, trust: float, by_class: bool = True, reshape: bool = False) -> "_Round":
@@ -232,15 +219,14 @@ def _first_round(models: Gaussians) -> _Round:
         SparseNoise.guess(models.labels),
     )
     verdict = judge_shortlists(short, (noise, noise.evidence(short)), scale, by_class=False)
-    show(shape, verdict)
     return _Round(models, shape, weights, verdict)
 
 
 def _settled(before: ShortVerdict, now: ShortVerdict, turn: int) -> bool:
-    trusted, gain = now.short.labels.trusted, now.certainty - before.certainty
+    labels, gain = now.short.labels, now.certainty - before.certainty
     if now.certainty < 0.7:
         return turn > 0 or gain < 0.04
-    if (now.predicted != trusted)[trusted >= 0].sum() > 0.1 * (trusted >= 0).sum() and turn < 4:
+    if (now.predicted != labels.trusted)[labels.naming].sum() > 0.1 * len(labels.naming) and turn < 4:
         return False
     if now.certainty < 0.85:
         return gain < 0.02

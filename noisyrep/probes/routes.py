@@ -38,12 +38,14 @@ class Candidate:
 # %% ../../nbs/7_probes/06_routes.ipynb #da714b81
 def renamed(candidate: Candidate, labels: Labels) -> Candidate:
     "The candidate with its classes named as the trusted rows suggest."
-    verdict, rows = candidate.verdict, np.flatnonzero(labels.trusted >= 0)
+    verdict, rows = candidate.verdict, labels.naming
     if not len(rows):
         return candidate
     truth, logs = labels.trusted[rows], np.log(verdict.p[:, rows] + 0.02)
     eye = np.eye(labels.k)
-    order = linear_sum_assignment(eye[:, truth] @ logs.T + 2 * eye, maximize=True)[1]
+    order = linear_sum_assignment(
+        eye[:, truth] @ logs.T + np.where(labels.in_question, 2, 1e9) * eye, maximize=True
+    )[1]
     gain = logs[order[truth], np.arange(len(rows))] - logs[truth, np.arange(len(rows))]
     if gain.sum() <= 1.5 * np.linalg.norm(gain):
         return candidate
@@ -68,13 +70,13 @@ def informative(verdict: Verdict, labels: Labels) -> bool:
 
 
 def _settled(before: Verdict, now: Verdict, labels: Labels, turn: int) -> bool:
-    predicted, verified = now.p.argmax(axis=0), labels.trusted >= 0
+    predicted, verified = now.p.argmax(axis=0), labels.naming
     moved = np.mean(predicted != before.p.argmax(axis=0)) > 0.02 and turn < 10
     # A small class can still be shedding strangers when few rows move overall.
     rows = len(predicted) * before.noise.prior
     shed = rows - len(predicted) * now.noise.prior
     shrinking = (shed > np.maximum(0.03 * rows, 3)).any() and now.certainty > 0.85
-    contradicted = (predicted != labels.trusted)[verified].sum() > 0.1 * verified.sum() and turn < 5
+    contradicted = (predicted != labels.trusted)[verified].sum() > 0.1 * len(verified) and turn < 5
     return not (moved or shrinking or contradicted)
 
 
@@ -94,7 +96,8 @@ def find_clusters(
     cross: CrossFit, labels: Labels, shrinkage: float
 ) -> tuple[Candidate, float, Noise]:  # the clusters; their separation; the noise that shows without them
     "Let Gaussian classes settle on the features, or on a sample of them."
-    if uneven := labels.shares.max() > 3 * labels.shares.min():  # two starts, and many rounds for each
+    shares = labels.shares[labels.usual]
+    if uneven := shares.max() > 3 * shares.min():  # two starts, and many rounds for each
         cross, labels = cross.thinned(labels)
     moments = cross.label_moments(labels)
     weights = cross.gaussian(moments, shrinkage)
@@ -121,10 +124,11 @@ def follow_clusters(
             weights, judge(cross.held_out(weights), labels, noise, found.label_scale, 1, trust=1)
         )
     weights, noise = clusters.at_scale(clusters.verdict.label_scale), clusters.verdict.noise
-    slopes = weights[..., :-1] - weights[..., :-1].mean(axis=1, keepdims=True)
-    freedom = (labels.k - 1) * (cross.variances / (cross.variances + shrinkage)).sum()
+    slopes, prior = weights[..., :-1].compress(labels.usual, axis=1), noise.prior[labels.usual]
+    slopes -= slopes.mean(axis=1, keepdims=True)
+    freedom = (len(prior) - 1) * (cross.variances / (cross.variances + shrinkage)).sum()
     penalty = float(freedom / ((slopes**2).sum() / len(slopes) + 1e-6))
-    if even := 1 - ramp(noise.prior.max() / noise.prior.min(), 2, 5):
+    if even := 1 - ramp(prior.max() / prior.min(), 2, 5):
         weights = cross.logistic(weights, 4 * penalty, 6, evidence=noise.evidence, sharpness=1 + trust * even)
     now = Candidate(weights, judge(cross.held_out(weights), labels, noise, 1.0, rounds=1, trust=trust))
     for factor in (2, 1, 1 / 3, 1 / 10, 1 / 30):

@@ -122,7 +122,9 @@ class SparseNoise:
     def guess(cls, labels: Labels, rate: float = 0.2) -> "SparseNoise":
         "A starting point: some labels redrawn at random."
         nothing = sparse.csr_array((labels.k, labels.k))
-        return cls(np.full(labels.k, rate), nothing, labels.shares, np.full(labels.k, 1 / labels.k))
+        return cls(
+            np.full(labels.k, rate), nothing, labels.shares, labels.held_back(np.full(labels.k, 1 / labels.k))
+        )
 
     @property
     def rate(self) -> float:
@@ -167,7 +169,7 @@ def update_sparse(
     size = wrong + np.bincount(labels.at_given[0], q[short.slots.at_given], labels.k)
     rates = (wrong + RATE_POOLING * (wrong.sum() + 0.1) / (size.sum() + 1)) / (size + RATE_POOLING)
     shared = mistakes.sum(axis=0) + labels.k * labels.shares
-    prior = shrunk_prior(short.totals(q), q)
+    prior = shrunk_prior(short.totals(q), q, labels)
     weights = _POOLINGS if by_class else _POOLINGS[-1:]
     trials = (SparseNoise(rates, mistakes, shared / shared.sum(), prior, weight) for weight in weights)
     return max(

@@ -23,10 +23,11 @@ class Labels:
     trusted: np.ndarray
     k: int
     twins: np.ndarray | None = None  # a number that copies share, if any rows are copies
+    scarce: tuple[int, ...] = ()  # classes with too few rows to be trusted to find more
 
     def __getitem__(self, rows: np.ndarray) -> "Labels":
         twins = None if self.twins is None else self.twins[rows]
-        return Labels(self.given[rows], self.trusted[rows], self.k, twins)
+        return Labels(self.given[rows], self.trusted[rows], self.k, twins, self.scarce)
 
     def originals(self) -> tuple[np.ndarray, np.ndarray]:
         "One row of each group of twins, a trusted one if possible, and the place of each row's among them."
@@ -52,6 +53,28 @@ class Labels:
         "(k,) smoothed frequency of each label."
         counts = np.bincount(self.best, minlength=self.k) + 0.5
         return counts / counts.sum()
+
+    @cached_property
+    def usual(self) -> np.ndarray:
+        "(k,) which classes are not scarce."
+        return ~np.isin(np.arange(self.k), self.scarce)
+
+    @cached_property
+    def in_question(self) -> np.ndarray:
+        "(k,) which classes may be misnamed. One that only trusted labels name cannot."
+        return self.usual & (np.bincount(self.at_given[0], minlength=self.k) > 0)
+
+    @cached_property
+    def naming(self) -> np.ndarray:
+        "The rows whose trusted labels may give a cluster its name."
+        return np.flatnonzero((self.trusted >= 0) & self.in_question[self.trusted])
+
+    def held_back(self, prior: np.ndarray) -> np.ndarray:
+        "Class shares in which the scarce classes have just those of their labels."
+        if not self.scarce:
+            return prior
+        room = self.shares[self.usual].sum() / prior[self.usual].sum()
+        return np.where(self.usual, prior * room, self.shares)
 
     @property
     def blind_fit(self) -> float:
@@ -96,7 +119,8 @@ class Noise:
         predicted = np.where(labels.trusted >= 0, labels.trusted, scores.argmax(axis=0))
         counts = labels.tally(np.eye(labels.k, dtype=np.float32)[:, predicted])
         counts += 4 * cls.guess(labels).transition
-        return cls.of(counts / counts.sum(axis=1, keepdims=True), counts.sum(axis=1) / counts.sum(), labels)
+        prior = labels.held_back(counts.sum(axis=1) / counts.sum())
+        return cls.of(counts / counts.sum(axis=1, keepdims=True), prior, labels)
 
     def recounted(self, scores: np.ndarray, labels: Labels) -> "Noise":
         "A fresh start for the transition matrix, as in `counted`, that keeps the class shares."
@@ -124,12 +148,12 @@ class Noise:
 RATE_POOLING = 64.0  # rows' worth of belief that a class has the overall error rate
 
 
-def shrunk_prior(sizes: np.ndarray, q: np.ndarray) -> np.ndarray:
+def shrunk_prior(sizes: np.ndarray, q: np.ndarray, labels: Labels) -> np.ndarray:
     "Class shares, from (k,) expected counts and the posteriors behind them."
-    k, logs = len(sizes), np.log(sizes + 0.5)
+    k, logs = labels.usual.sum(), np.log(sizes + 0.5)
     doubt = 1 - q.max(axis=0).mean(dtype=np.float64)
-    keep = max(0.0, 1 - max(k - 3, 0) / k * doubt**2 / (logs.var() + 1e-12))
-    return softmax(keep * logs[:, None])[:, 0]
+    keep = max(0.0, 1 - max(k - 3, 0) / k * doubt**2 / (logs[labels.usual].var() + 1e-12))
+    return labels.held_back(softmax(keep * logs[:, None])[:, 0])
 
 
 def update_by_class(noise: Noise, p: np.ndarray, labels: Labels) -> Noise:
@@ -152,7 +176,7 @@ def update_by_class(noise: Noise, p: np.ndarray, labels: Labels) -> Noise:
     others_rate = (others_wrong + pooled_wrong) / (without_own(size[:, None]) + RATE_POOLING)
     own, _ = at = labels.at_given
     kept = (1 - (wrong[own] + pooled_wrong) / (size[own] - q[at] + RATE_POOLING)).clip(1e-6)
-    prior = shrunk_prior(q.sum(axis=1, dtype=np.float64), q)
+    prior = shrunk_prior(q.sum(axis=1, dtype=np.float64), q, labels)
 
     def pooled(weight: float) -> Noise:
         evidence = (seen + weight * seen_anywhere) / (others_wrong + weight) * others_rate
@@ -172,5 +196,5 @@ def update_shared(noise: Noise, p: np.ndarray, labels: Labels) -> Noise:
     redrawn = (counts * (1 - eye)).sum(axis=0) + np.diag(counts) * luck
     redrawn = (redrawn + 0.1 * labels.shares) / (counts.sum() + 1)
     return Noise.of(
-        (1 - redrawn.sum()) * eye + redrawn, shrunk_prior(q.sum(axis=1, dtype=np.float64), q), labels
+        (1 - redrawn.sum()) * eye + redrawn, shrunk_prior(q.sum(axis=1, dtype=np.float64), q, labels), labels
     )
