@@ -46,7 +46,9 @@ def synthetic(rows: int, classes: int, seed: int) -> tuple[np.ndarray, np.ndarra
     families = world.normal(size=(classes // FAMILY + 1, HIDDEN))[np.arange(classes) // FAMILY]
     means = (0.55 * families + 0.36 * world.normal(size=(classes, HIDDEN))).astype(np.float32)
     spreads, shares = world.uniform(0.85, 1.15, classes), world.uniform(1, 2, classes)
-    mixing = (world.normal(size=(HIDDEN, WIDTH)) * np.geomspace(0.3, 0.06, HIDDEN)[:, None]).astype(np.float32)
+    mixing = (world.normal(size=(HIDDEN, WIDTH)) * np.geomspace(0.3, 0.06, HIDDEN)[:, None]).astype(
+        np.float32
+    )
     truth = rng.choice(classes, rows, p=shares / shares.sum())
     x = np.empty((rows, WIDTH), np.float32)
     for start in range(0, rows, 10_000):
@@ -91,7 +93,9 @@ def embed(folder: Path, rows: int) -> dict:
     from transformers import Dinov2Config, Dinov2Model
 
     torch.manual_seed(0)
-    config = Dinov2Config(hidden_size=ENCODER_WIDTH, num_hidden_layers=2, num_attention_heads=2, image_size=56)
+    config = Dinov2Config(
+        hidden_size=ENCODER_WIDTH, num_hidden_layers=2, num_attention_heads=2, image_size=56
+    )
     Dinov2Model(config).save_pretrained(folder / "encoder")
     for row, pixels in enumerate(np.random.default_rng(0).integers(256, size=(rows, 16, 16, 3), dtype="u1")):
         (place := folder / "images" / str(row % 100)).mkdir(parents=True, exist_ok=True)
@@ -110,7 +114,10 @@ def main() -> None:
     done = pd.read_csv(path).to_dict("records") if path.exists() else []
     for case in options.case or CASES:
         rows, classes = CASES[case]
-        rows, classes = round(rows * options.size), round(classes * options.size) if classes > 100 else classes
+        rows, classes = (
+            round(rows * options.size),
+            round(classes * options.size) if classes > 100 else classes,
+        )
         if any((row["case"], row["rows"]) == (case, rows) for row in done):
             continue
         with tempfile.TemporaryDirectory() as name:

@@ -1409,8 +1409,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'noisyrep/probes/many_classes.py'),
                                               'noisyrep.probes.many_classes._follow_clusters': ( '7_probes/many_classes.html#_follow_clusters',
                                                                                                  'noisyrep/probes/many_classes.py'),
-                                              'noisyrep.probes.many_classes._judgement': ( '7_probes/many_classes.html#_judgement',
-                                                                                           'noisyrep/probes/many_classes.py'),
                                               'noisyrep.probes.many_classes._renaming': ( '7_probes/many_classes.html#_renaming',
                                                                                           'noisyrep/probes/many_classes.py'),
                                               'noisyrep.probes.many_classes._settle': ( '7_probes/many_classes.html#_settle',

@@ -161,29 +161,31 @@ def fit_head(
     labels: Labels,  # every row has a given or a trusted label
     rng: np.random.Generator,
     opinion: np.ndarray | None = None,  # (k, n) another model's held-out scores, for the posterior
+    rows: np.ndarray | None = None,  # the rows of `x` that the labels belong to; by default all
 ) -> Fitted:
     "Fit the robust head."
-    sample, narrow = rng.permutation(len(x))[:20_000], x.shape[1] <= _TABLE_WIDTH
+    rows = np.arange(len(x)) if rows is None else rows
+    sample, narrow = rng.permutation(len(rows))[:20_000], x.shape[1] <= _TABLE_WIDTH
     with ThreadPoolExecutor(cores()) as pool:
         choice = _choose_lift(
-            x[sample[:4000]], labels[sample[:4000]], rng, pool.map if len(x) > 1000 else map
+            x[rows[sample[:4000]]], labels[sample[:4000]], rng, pool.map if len(rows) > 1000 else map
         )
-        lift, variances = fit_lift(x[sample], choice.standardise, choice.gamma)
+        lift, variances = fit_lift(x[rows[sample]], choice.standardise, choice.gamma)
         order, folds = deal_folds(labels, rng)
-        labels, categories = labels[order], opinion is None and _has_categories(x[sample[:1000]])
-        each = pool.map if len(x) * len(variances) > 500_000 else map
-        cross = CrossFit(lift(x, order, each), variances, folds, each)
+        labels, categories = labels[order], opinion is None and _has_categories(x[rows[sample[:1000]]])
+        each = pool.map if len(rows) * len(variances) > 500_000 else map
+        cross = CrossFit(lift(x, rows[order], each), variances, folds, each)
         best, trust, by_class = _choose_route(cross, labels, choice.shrinkage, categories)
 
     verdict, own_weight, forest, forest_weight = best.verdict, 1.0, None, 0.0
     if narrow and opinion is None:
-        forest, held_out = grow_forest(x[order], labels, rng)
+        forest, held_out = grow_forest(x[rows[order]], labels, rng)
         verdict, own_weight, forest_weight = _blend(verdict, held_out, labels, trust, by_class)
     weights, forest_weight = verdict.scale * own_weight * best.weights, verdict.scale * forest_weight
     weights[..., -1] += verdict.offset[:, 0]
     alone, own_weight, other_weight = verdict, 1.0, 0.0
     if opinion is not None:
-        verdict, own_weight, other_weight = _blend(verdict, opinion[:, order], labels, trust, by_class)
+        verdict, own_weight, other_weight = _blend(verdict, opinion[:, rows[order]], labels, trust, by_class)
     p, noise = verdict.p, verdict.noise
     if not (can_judge := informative(verdict, labels)):
         weights, forest_weight, trust = _believe_labels(cross, labels), 0.0, 0.0

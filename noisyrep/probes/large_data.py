@@ -9,7 +9,6 @@ __all__ = []
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -23,7 +22,7 @@ from .many_classes import fit_many_classes
 from .transition import Labels
 
 # %% ../../nbs/7_probes/07c_large_data.ipynb #fbd78afc
-MOST_ROWS, MOST_CELLS, MANY_CLASSES = 200_000, 20_000_000, 250
+MOST_ROWS, MOST_CELLS, MANY_CLASSES = 200_000, 16_000_000, 250
 
 
 def plan(n: int, k: int, opinion: bool = False) -> tuple[bool, int]:
@@ -110,26 +109,24 @@ def fit_and_judge(
 ) -> Fitted:
     "Fit a head in bounded memory, and judge every row."
 
-    def part(which: np.ndarray) -> tuple[np.ndarray, Labels, np.ndarray | None]:
-        own = slice(None) if len(which) == len(x) else rows[which]
-        return x[own], labels[which], None if opinion is None else opinion[:, own]
+    def fit(labels: Labels) -> Fitted:
+        if many:
+            return fit_many_classes(x, labels, rng, rows[sample])
+        return fit_head(x, labels, rng, opinion, rows[sample])
+
+    def judge(block: np.ndarray) -> Judgement:
+        own = rows[block]
+        return fitted.judge(x[own], labels[block], None if opinion is None else opinion[:, own])
 
     known = labels.best >= 0
     many, size = plan(int(known.sum()), labels.k, opinion is not None)
     taken = draw_sample(labels, size, rng)
     sample, others = np.flatnonzero(taken), np.flatnonzero(~taken)
-    features, taught, second = part(sample)
-    fit = (
-        partial(fit_many_classes, features, rng=rng)
-        if many
-        else partial(fit_head, features, rng=rng, opinion=second)
-    )
-    fitted = _fit_with_care(fit, taught)
-    del features, fit
+    fitted = _fit_with_care(fit, taught := labels[sample])
     with ThreadPoolExecutor(cores()) as pool:
         pieces = blocks(others, max(labels.k, len(fitted.head.linear.projection)))
         turns = (pieces[start : start + 16] for start in range(0, len(pieces), 16))
-        judged = (each for turn in turns for each in pool.map(lambda b: fitted.judge(*part(b)), turn))
+        judged = (each for turn in turns for each in pool.map(judge, turn))
         found = Judgement.joined(chain([fitted.found], judged))[np.argsort(np.r_[sample, others])]
     if len(sample) == known.sum():
         return replace(fitted, found=found)

@@ -151,7 +151,7 @@ def _choose_shape(models: Gaussians, moments: np.ndarray) -> tuple[Shape, float]
         scale, by_slot = short.fit_scale(noise.evidence(short), noise.rate, 1.0, level)
         return float(by_slot.log_likelihood(short.p(scale, level)).sum()), shape, scale
 
-    shrinkages = np.array([0.03, 0.3, 3]) / models.z.shape[1]  # relative to the mean variance
+    shrinkages = np.array([0.03, 0.3, 3, 30]) / models.z.shape[1]  # relative to the mean variance
     return max(models.each(trial, [Shape(*pair) for pair in product(shrinkages.tolist(), (False, True))]))[1:]
 
 
@@ -263,44 +263,46 @@ def _settle(models: Gaussians) -> tuple[_Round, float]:
     return best, 0.0
 
 # %% ../../nbs/7_probes/07b_many_classes.ipynb #3bcc108c
-def _judgement(short: Shortlist, p: np.ndarray, evidence: np.ndarray, trust: float) -> Judgement:
-    best = Guesses.of(p[: len(short.classes)])
-    guesses = replace(best, classes=np.take_along_axis(short.classes.T, best.classes, axis=1))
-    return Judgement.of(posterior(p, evidence), guesses, short.labels, trust, short.classes)
-
-
 @threadpool_limits.wrap(limits=1)
 def fit_many_classes(
     x: np.ndarray,  # (n, d) finite features
     labels: Labels,  # every row has a given or a trusted label
     rng: np.random.Generator,
+    rows: np.ndarray | None = None,  # the rows of `x` that the labels belong to; by default all
 ) -> Fitted:
     "Fit a robust head without any array of all rows by all classes."
-    sample = x[rng.permutation(len(x))[:20_000]]
-    spread = sample.std(axis=0)
+    rows = np.arange(len(x)) if rows is None else rows
+    sample = x[rng.permutation(rows)[:20_000]]
+    spread = sample.std(axis=0, dtype=np.float64)
     lift, _ = fit_lift(sample, spread.max() > 4 * spread.min(initial=np.inf, where=spread > 0), gamma=0)
     order, folds = deal_folds(labels, rng, count=5)
     with ThreadPoolExecutor(cores()) as pool:
-        models = Gaussians(lift(x, order, pool.map), labels[order], folds, pool.map)
+        models = Gaussians(lift(x, rows[order], pool.map), labels[order], folds, pool.map)
         last, trust = _settle(models)
     nested, verdict = last.weights, last.verdict
     weights = np.einsum("ffkd->kd", nested, dtype=np.float64) / len(folds)
     noise, evidence, scale, offset = verdict.noise, verdict.evidence, verdict.scale, verdict.offset
-    can_judge = bool((verdict.fit.mean() - labels.blind_fit) * len(x) > 4)
-    if not can_judge:
-        noise, scale, trust = SparseNoise.guess(labels, rate=0.01), 0.0, 0.0
-        evidence, offset = noise.evidence(verdict.short), np.log(labels.shares * labels.k)
+    can_judge = bool((verdict.fit.mean() - labels.blind_fit) * len(rows) > 4)
     plain = replace(lift, projection=(lift.projection @ weights.T).astype(np.float32))
-    weights *= scale if can_judge else verdict.label_scale
+    if not can_judge:
+        noise, scale, trust = SparseNoise.guess(labels, rate=0.01), max(verdict.label_scale, 0.01), 0.0
+        evidence, offset = noise.evidence(verdict.short), np.log(labels.shares * labels.k)
+    weights *= scale
     weights[:, -1] += offset
 
+    def judged(short: Shortlist, evidence: np.ndarray) -> Judgement:
+        p = short.p(scale, offset)
+        best = Guesses.of(p[: len(short.classes)])
+        guesses = replace(best, classes=np.take_along_axis(short.classes.T, best.classes, axis=1))
+        q = posterior(p if can_judge else short.p(0, offset), evidence)
+        return Judgement.of(q, guesses, short.labels, trust, short.classes)
+
     def judge_others(x: np.ndarray, labels: Labels, opinion: np.ndarray | None) -> Judgement:
-        short = Shortlist.of(plain(x), labels)
-        return _judgement(short, short.p(scale, offset), noise.evidence(short), trust)
+        return judged(short := Shortlist.of(plain(x), labels), noise.evidence(short))
 
     return Fitted(
         Head(replace(lift, projection=(lift.projection @ weights.T).astype(np.float32)), trust=trust),
-        _judgement(verdict.short, verdict.short.p(scale, offset), evidence, trust)[np.argsort(order)],
+        judged(verdict.short, evidence)[np.argsort(order)],
         {"cluster_trust": trust, "radial_features": False, "forest": False, "informative": can_judge},
         judge_others,
         noise.transition(),
