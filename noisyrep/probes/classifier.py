@@ -174,6 +174,10 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         "Made when it is asked for, as it is large for many classes."
         return self._shares.toarray()
 
+    @transition_.setter
+    def transition_(self, matrix: np.ndarray) -> None:
+        self._shares = sparse.csr_array(matrix)
+
     def predict_proba(
         self,
         X: ArrayLike,  # (n, d) features of new rows

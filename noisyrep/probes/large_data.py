@@ -40,7 +40,7 @@ def draw_sample(labels: Labels, size: int, rng: np.random.Generator) -> np.ndarr
     if known.sum() <= size:
         return known
     counts = np.bincount(labels.best[known], minlength=labels.k).clip(1)
-    floor = (size / (2 * labels.k) / counts).clip(max=1)
+    floor = (size / (5 * labels.k) / counts).clip(max=1)
     sure = min(1, size / 2 / max(1, verified.sum()))
     rate, room = size / known.sum(), size - sure * verified.sum()
     for _ in range(20):
