@@ -1379,6 +1379,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'noisyrep/probes/classifier.py'),
                                             'noisyrep.probes.classifier.encode_labels': ( '7_probes/classifier.html#encode_labels',
                                                                                           'noisyrep/probes/classifier.py'),
+                                            'noisyrep.probes.classifier.twins_among': ( '7_probes/classifier.html#twins_among',
+                                                                                        'noisyrep/probes/classifier.py'),
                                             'noisyrep.probes.classifier.without_copies': ( '7_probes/classifier.html#without_copies',
                                                                                            'noisyrep/probes/classifier.py')},
             'noisyrep.probes.classifier_probe': { 'noisyrep.probes.classifier_probe.Seen': ( '7_probes/classifier_probe.html#seen',

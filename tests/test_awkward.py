@@ -234,3 +234,11 @@ def test_a_stored_model_of_format_5_still_predicts():
     expected = pd.read_csv(stored / "predictions.csv", dtype={"id": str})
     found = noisyrep.load(stored).predict(stored / "new.csv")
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
+
+
+def test_small_tight_classes_are_not_taken_for_copies():
+    rng, truth = np.random.default_rng(0), np.arange(240) % 30
+    x = 6 * rng.normal(size=(30, 101))[truth] + rng.normal(size=(240, 101))
+    given = np.where(np.arange(240) % 11 == 0, rng.integers(30, size=240), truth)
+    fitted = RobustClassifier().fit(np.r_[x, x[:5]], np.r_[given, given[:5]])
+    assert (fitted.suggested_[:240] == truth).all() and (fitted._twins == np.r_[:240, :5]).all()

@@ -14,9 +14,8 @@ import pandas as pd
 
 from ..base.progress import warn
 from ..probes.calibration import Guesses
-from ..probes.classifier import RobustClassifier
+from ..probes.classifier import RobustClassifier, twins_among
 from ..probes.transition import Labels
-from ..probes.twins import twin_groups
 
 # %% ../../nbs/8_app/03b_halves.ipynb #b8184388
 def deal_halves(
@@ -26,7 +25,7 @@ def deal_halves(
 ) -> np.ndarray:  # (n,) 0 or 1
     "The half of each row."
     known = np.flatnonzero(labels.best >= 0)
-    rows, place = replace(labels, twins=twin_groups(content))[known].originals()
+    rows, place = replace(labels, twins=twins_among(content, labels))[known].originals()
     rows = known[rows]
     order = np.lexsort((rng.random(len(rows)), labels.trusted[rows] >= 0, labels.best[rows]))
     halves = np.arange(len(content)) % 2  # for the rows without a label

@@ -71,6 +71,16 @@ def encode_labels(y: ArrayLike, trusted: ArrayLike | None) -> tuple[np.ndarray, 
     return classes, Labels(given, checked, len(names))
 
 # %% ../../nbs/7_probes/08_classifier.ipynb #05eb9994
+def twins_among(x: np.ndarray, labels: Labels) -> np.ndarray:
+    "(n,) a number that copies share."
+    twins, known = twin_groups(x), labels.best >= 0
+    pairs, counts = np.unique(twins[known] * labels.k + labels.best[known], return_counts=True)
+    whole = (counts > 1) & (counts > 0.4 * np.bincount(labels.best[known])[pairs % labels.k])
+    rows = np.flatnonzero(np.isin(twins, pairs[whole] // labels.k))
+    twins[rows] = len(x) + pd.factorize(np.array([hash(x[row].tobytes()) for row in rows]))[0]
+    return pd.factorize(twins)[0]
+
+
 def without_copies(labels: Labels, twins: np.ndarray) -> tuple[np.ndarray, np.ndarray, Labels]:
     "The rows to fit on, the place of every row among them, and their labels."
     known = labels.best >= 0
@@ -144,7 +154,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
                 f"A feature lies beyond ±{LARGEST_FEATURE:g}. Rescale it, or fill it in if it marks a gap."
             )
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        self._twins = twin_groups(x)
+        self._twins = twins_among(x, labels)
         rows, place, distinct = without_copies(labels, self._twins)
         fitted = fit_and_judge(x, rows, distinct, rng, opinion)
         found = replace(fitted.found, p_wrong=_spare_rare(fitted.found.p_wrong, distinct))[place]
