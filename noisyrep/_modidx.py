@@ -1545,6 +1545,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'noisyrep/probes/many_classes.py'),
                                               'noisyrep.probes.many_classes._follow_clusters': ( '7_probes/many_classes.html#_follow_clusters',
                                                                                                  'noisyrep/probes/many_classes.py'),
+                                              'noisyrep.probes.many_classes._informative': ( '7_probes/many_classes.html#_informative',
+                                                                                             'noisyrep/probes/many_classes.py'),
                                               'noisyrep.probes.many_classes._renaming': ( '7_probes/many_classes.html#_renaming',
                                                                                           'noisyrep/probes/many_classes.py'),
                                               'noisyrep.probes.many_classes._settle': ( '7_probes/many_classes.html#_settle',

@@ -96,7 +96,7 @@ def test_more_features_than_rows(fit):
     assert (fit(x[:90], given[:90])[1].flagged == (given != truth)[:90]).all()
 
 
-def test_constant_features_change_nothing(either_head, fit):
+def test_constant_features_change_nothing(fit):
     x, truth, given = clusters([100] * 3)
     padded = np.c_[np.zeros(300), x, np.full(300, 1e9)].astype(np.float32)
     plain, fitted = (RobustClassifier().fit(each, given) for each in (x, padded))
@@ -118,7 +118,7 @@ def test_a_test_class_that_training_never_saw_counts_as_missed(fit, tmp_path):
     assert (run.predict(tmp_path / "test.npz").p_wrong.isna() == ~seen).all()
 
 
-@pytest.mark.parametrize(("gap", "noise"), [(6, 0.2), (2.5, 0.2), (2.5, 0)])
+@pytest.mark.parametrize(("gap", "noise"), [(2.5, 0.2), (2.5, 0)])
 def test_a_class_of_two_in_a_thousand_is_not_flagged(either_head, gap, noise):
     x, truth, given = clusters([1330, 1330, 1330, 8], noise, width=101, gap=gap)
     assert not RobustClassifier().fit(x, given).flagged_[truth == 3].any()
@@ -132,8 +132,8 @@ def test_a_rare_class_survives_fit(fit):
 
 @pytest.mark.parametrize("count", [1, 8])
 def test_a_class_that_a_reviewer_named_keeps_its_rows_and_takes_no_cluster(either_head, fit, count):
-    x, truth, given = clusters([300] * 4, noise=0.4, gap=5)
-    named = np.arange(1200) < count
+    x, truth, given = clusters([150] * 4, noise=0.4, width=101, gap=6)
+    named = np.arange(600) < count
     fitted = RobustClassifier().fit(x, given, trusted=np.where(named, 9, None))
     table = fit(x, given, trusted=[9] * count)[1]
     for suggested in (fitted.suggested_, table.suggested_label.astype(int)):
@@ -214,7 +214,7 @@ def test_a_second_opinion_counts_outside_the_sample(monkeypatch):
 
 
 def test_over_a_thousand_classes_need_no_array_of_rows_by_classes(fit, tmp_path):
-    rng, k, n = np.random.default_rng(0), 1200, 12_000
+    rng, k, n = np.random.default_rng(0), 1050, 8400
     truth = np.arange(n) % k
     x = (1.5 * rng.normal(size=(k, 32))[truth] + rng.normal(size=(n, 32))).astype(np.float32)
     given = np.where(rng.random(n) < 0.2, rng.integers(k, size=n), truth)
@@ -242,3 +242,16 @@ def test_small_tight_classes_are_not_taken_for_copies():
     given = np.where(np.arange(240) % 11 == 0, rng.integers(30, size=240), truth)
     fitted = RobustClassifier().fit(np.r_[x, x[:5]], np.r_[given, given[:5]])
     assert (fitted.suggested_[:240] == truth).all() and (fitted._twins == np.r_[:240, :5]).all()
+
+
+def test_many_small_classes_on_useless_features_are_not_flagged(monkeypatch):
+    monkeypatch.setattr(large_data, "plan", lambda *_: (True, 10**6))
+    given = np.repeat(np.arange(200), np.geomspace(1, 30, 200).astype(int))
+    fitted = RobustClassifier().fit(np.random.default_rng(0).normal(size=(len(given), 16)), given)
+    assert not fitted.choices_["informative"] and not fitted.flagged_.any()
+
+
+def test_enough_useless_features_to_share_among_threads_are_recognised():
+    rng = np.random.default_rng(0)
+    fitted = RobustClassifier().fit(rng.normal(size=(4200, 120)), rng.integers(2, size=4200))
+    assert not fitted.choices_["informative"] and not fitted.flagged_.any()

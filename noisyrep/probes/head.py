@@ -120,7 +120,7 @@ def _blend(
 
 # %% ../../nbs/7_probes/07_robust_head.ipynb #e6d18a40
 def _believe_labels(cross: CrossFit, labels: Labels) -> np.ndarray:
-    return replace(cross, each=map).logistic(cross.blank(labels), 0.3, 30, cross.label_moments(labels))
+    return cross.logistic(cross.blank(labels), 0.3, 30, cross.label_moments(labels))
 
 # %% ../../nbs/7_probes/07_robust_head.ipynb #1feb9ab3
 @dataclass(frozen=True)
@@ -188,6 +188,7 @@ def fit_head(
         verdict, own_weight, other_weight = _blend(verdict, opinion[:, rows[order]], labels, trust, by_class)
     p, noise = verdict.p, verdict.noise
     if not (can_judge := informative(verdict, labels)):
+        cross = replace(cross, each=map)  # the pool is closed
         weights, forest_weight, trust = _believe_labels(cross, labels), 0.0, 0.0
         p, noise = softmax(cross.held_out(weights)), Noise.guess(labels, rate=0.01)
 

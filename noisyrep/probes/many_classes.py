@@ -263,6 +263,12 @@ def _settle(models: Gaussians) -> tuple[_Round, float]:
     return best, 0.0
 
 # %% ../../nbs/7_probes/07b_many_classes.ipynb #3bcc108c
+def _informative(verdict: ShortVerdict) -> bool:
+    best = verdict.short.labels.best
+    gain = verdict.fit.mean(dtype=np.float64) - np.log(np.bincount(best)[best] / len(best)).mean()
+    return bool(gain * len(best) > 4 * verdict.short.labels.k)
+
+
 @threadpool_limits.wrap(limits=1)
 def fit_many_classes(
     x: np.ndarray,  # (n, d) finite features
@@ -282,7 +288,7 @@ def fit_many_classes(
     nested, verdict = last.weights, last.verdict
     weights = np.einsum("ffkd->kd", nested, dtype=np.float64) / len(folds)
     noise, evidence, scale, offset = verdict.noise, verdict.evidence, verdict.scale, verdict.offset
-    can_judge = bool((verdict.fit.mean() - labels.blind_fit) * len(rows) > 4)
+    can_judge = _informative(verdict)
     plain = replace(lift, projection=(lift.projection @ weights.T).astype(np.float32))
     if not can_judge:
         noise, scale, trust = SparseNoise.guess(labels, rate=0.01), max(verdict.label_scale, 0.01), 0.0
