@@ -22,9 +22,20 @@ class Labels:
     given: np.ndarray
     trusted: np.ndarray
     k: int
+    twins: np.ndarray | None = None  # a number that copies share, if any rows are copies
+    scarce: tuple[int, ...] = ()  # classes with too few rows to be trusted to find more
 
     def __getitem__(self, rows: np.ndarray) -> "Labels":
-        return Labels(self.given[rows], self.trusted[rows], self.k)
+        twins = None if self.twins is None else self.twins[rows]
+        return Labels(self.given[rows], self.trusted[rows], self.k, twins, self.scarce)
+
+    def originals(self) -> tuple[np.ndarray, np.ndarray]:
+        "One row of each group of twins, a trusted one if possible, and the place of each row's among them."
+        if self.twins is None:
+            return np.arange(len(self.given)), np.arange(len(self.given))
+        order = np.lexsort((self.given < 0, self.trusted < 0))
+        _, first, place = np.unique(self.twins[order], return_index=True, return_inverse=True)
+        return order[first], place[np.argsort(order)]
 
     @cached_property
     def best(self) -> np.ndarray:
@@ -42,6 +53,28 @@ class Labels:
         "(k,) smoothed frequency of each label."
         counts = np.bincount(self.best, minlength=self.k) + 0.5
         return counts / counts.sum()
+
+    @cached_property
+    def usual(self) -> np.ndarray:
+        "(k,) which classes are not scarce."
+        return ~np.isin(np.arange(self.k), self.scarce)
+
+    @cached_property
+    def in_question(self) -> np.ndarray:
+        "(k,) which classes may be misnamed. One that only trusted labels name cannot."
+        return self.usual & (np.bincount(self.at_given[0], minlength=self.k) > 0)
+
+    @cached_property
+    def naming(self) -> np.ndarray:
+        "The rows whose trusted labels may give a cluster its name."
+        return np.flatnonzero((self.trusted >= 0) & self.in_question[self.trusted])
+
+    def held_back(self, prior: np.ndarray) -> np.ndarray:
+        "Class shares in which the scarce classes have just those of their labels."
+        if not self.scarce:
+            return prior
+        room = self.shares[self.usual].sum() / prior[self.usual].sum()
+        return np.where(self.usual, prior * room, self.shares)
 
     @property
     def blind_fit(self) -> float:
@@ -86,7 +119,8 @@ class Noise:
         predicted = np.where(labels.trusted >= 0, labels.trusted, scores.argmax(axis=0))
         counts = labels.tally(np.eye(labels.k, dtype=np.float32)[:, predicted])
         counts += 4 * cls.guess(labels).transition
-        return cls.of(counts / counts.sum(axis=1, keepdims=True), counts.sum(axis=1) / counts.sum(), labels)
+        prior = labels.held_back(counts.sum(axis=1) / counts.sum())
+        return cls.of(counts / counts.sum(axis=1, keepdims=True), prior, labels)
 
     def recounted(self, scores: np.ndarray, labels: Labels) -> "Noise":
         "A fresh start for the transition matrix, as in `counted`, that keeps the class shares."
@@ -111,15 +145,15 @@ class Noise:
         return np.log(np.einsum("kn,kn->n", p, self.evidence))
 
 # %% ../../nbs/7_probes/01_transition.ipynb #0c9e288a
-_RATE_POOLING = 64.0  # rows' worth of belief that a class has the overall error rate
+RATE_POOLING = 64.0  # rows' worth of belief that a class has the overall error rate
 
 
-def _shrunk_prior(q: np.ndarray) -> np.ndarray:
-    k = len(q)
-    logs = np.log(q.sum(axis=1, dtype=np.float64) + 0.5)
+def shrunk_prior(sizes: np.ndarray, q: np.ndarray, labels: Labels) -> np.ndarray:
+    "Class shares, from (k,) expected counts and the posteriors behind them."
+    k, logs = labels.usual.sum(), np.log(sizes + 0.5)
     doubt = 1 - q.max(axis=0).mean(dtype=np.float64)
-    keep = max(0.0, 1 - max(k - 3, 0) / k * doubt**2 / (logs.var() + 1e-12))
-    return softmax(keep * logs[:, None])[:, 0]
+    keep = max(0.0, 1 - max(k - 3, 0) / k * doubt**2 / (logs[labels.usual].var() + 1e-12))
+    return labels.held_back(softmax(keep * logs[:, None])[:, 0])
 
 
 def update_by_class(noise: Noise, p: np.ndarray, labels: Labels) -> Noise:
@@ -128,8 +162,8 @@ def update_by_class(noise: Noise, p: np.ndarray, labels: Labels) -> Noise:
     counts = labels.tally(q)
     mistakes = counts * off_diagonal
     size, wrong = counts.sum(axis=1), mistakes.sum(axis=1)
-    pooled_wrong = float(_RATE_POOLING * (wrong.sum() + 0.1) / (size.sum() + 1))
-    rates = (wrong + pooled_wrong) / (size + _RATE_POOLING)
+    pooled_wrong = float(RATE_POOLING * (wrong.sum() + 0.1) / (size.sum() + 1))
+    rates = (wrong + pooled_wrong) / (size + RATE_POOLING)
     shared = (mistakes.sum(axis=0) + labels.k * labels.shares) * off_diagonal
     shared /= shared.sum(axis=1, keepdims=True)
 
@@ -139,10 +173,10 @@ def update_by_class(noise: Noise, p: np.ndarray, labels: Labels) -> Noise:
     seen = without_own(mistakes.astype(np.float32)[:, labels.given])
     seen_anywhere = shared.astype(np.float32)[:, labels.given]
     others_wrong = without_own(wrong[:, None])
-    others_rate = (others_wrong + pooled_wrong) / (without_own(size[:, None]) + _RATE_POOLING)
+    others_rate = (others_wrong + pooled_wrong) / (without_own(size[:, None]) + RATE_POOLING)
     own, _ = at = labels.at_given
-    kept = (1 - (wrong[own] + pooled_wrong) / (size[own] - q[at] + _RATE_POOLING)).clip(1e-6)
-    prior = _shrunk_prior(q)
+    kept = (1 - (wrong[own] + pooled_wrong) / (size[own] - q[at] + RATE_POOLING)).clip(1e-6)
+    prior = shrunk_prior(q.sum(axis=1, dtype=np.float64), q, labels)
 
     def pooled(weight: float) -> Noise:
         evidence = (seen + weight * seen_anywhere) / (others_wrong + weight) * others_rate
@@ -161,4 +195,6 @@ def update_shared(noise: Noise, p: np.ndarray, labels: Labels) -> Noise:
     luck = ((noise.transition * (1 - eye)).max(axis=0) / np.diag(noise.transition)).clip(0, 1)
     redrawn = (counts * (1 - eye)).sum(axis=0) + np.diag(counts) * luck
     redrawn = (redrawn + 0.1 * labels.shares) / (counts.sum() + 1)
-    return Noise.of((1 - redrawn.sum()) * eye + redrawn, _shrunk_prior(q), labels)
+    return Noise.of(
+        (1 - redrawn.sum()) * eye + redrawn, shrunk_prior(q.sum(axis=1, dtype=np.float64), q, labels), labels
+    )
