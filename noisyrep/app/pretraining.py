@@ -12,6 +12,7 @@ __all__ = ['pretrain']
 import math
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,11 @@ from .inputs import Inputs
 from .pipeline import check_seed, input_name
 from .run import spare_inputs
 from .summary import provenance
-from .trainer import checkpoints, digest, until_stable
+from .trainer import CHECKPOINTS, checkpoints, digest, until_stable
 from .training_plan import Plan
 from ..base.device import pick_device
 from ..base.errors import InputError, some
-from ..base.files import check_writable, new_entries, read_json, write_json
+from ..base.files import check_writable, discard, new_entries, read_json, sweep_scratch, write_json
 from ..base.progress import collect_warnings, log, warn
 from ..base.ranks import from_first, own_device, world_size
 from ..data.examples import Data, Examples, Location, read_examples, splits
@@ -121,6 +122,14 @@ def _is_done(folder: Path, identity: str) -> bool:
         return False
 
 
+def _tidy(folder: Path, identity: str) -> None:
+    "Remove what a kill left behind after the encoder was complete."
+    discard(folder / CHECKPOINTS / identity)
+    with suppress(OSError):
+        (folder / CHECKPOINTS).rmdir()
+    sweep_scratch(folder)
+
+
 def _write(
     folder: Path, data: Data, encoder: OwnEncoder, metrics: pd.DataFrame, summary: dict[str, Any]
 ) -> None:
@@ -162,6 +171,7 @@ def pretrain(
         identity = digest((plan.network, training, int(seed)), from_first(lambda: fingerprints(found.x)))
         if from_first(lambda: _is_done(folder, identity)):
             log.info(f"{folder} already holds this encoder")
+            from_first(lambda: _tidy(folder, identity))
             return folder
 
         log.info(

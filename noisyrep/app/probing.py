@@ -23,7 +23,7 @@ from .inputs import Inputs, is_run
 from .pipeline import check_seed, input_name, trusted_paths
 from .run import check_out_file
 from ..base.errors import InputError, some
-from ..base.files import check_writable, new_entries, write_json
+from ..base.files import check_writable, new_entries, settle, write_json
 from ..base.progress import collect_warnings, warn
 from ..data.examples import Data, Examples, Location, read_examples, require_distinct, splits
 from ..data.hashes import fingerprints
@@ -126,6 +126,7 @@ def probe(
         raise InputError("A probe needs something to rank, and labels. Give --encoder and --trusted.")
     if folder := None if out is None else Path(out).expanduser():
         check_writable(folder, folder=True)
+        settle(folder)
         for suffix in (".csv", ".json", ".png"):
             check_out_file(target := folder / f"probe{suffix}", suffix, [data, *files])
             if target.exists() and not (folder / "probe.json").exists():

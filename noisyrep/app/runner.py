@@ -14,7 +14,6 @@ import json
 import logging
 import os
 import sys
-import uuid
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -22,8 +21,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from .plan import check_names, read_as, read_shard
+from ..base.endings import writing
 from ..base.errors import InputError, first_line
-from ..base.files import check_writable
+from ..base.files import check_writable, scratch_folder
 from ..base.ranks import rank
 
 # %% ../../nbs/8_app/16_runner.ipynb #e6da97c0
@@ -153,23 +153,21 @@ def run_experiment(
     stem = notebook.stem + (
         "-shard-{}-of-{}".format(*read_shard(values["shard"])) if values.get("shard") else ""
     )
-    done, failed, running = (
-        folder / f"{stem}{part}.ipynb" for part in ("", ".failed", f".{uuid.uuid4().hex[:8]}")
-    )
+    done, failed = folder / f"{stem}.ipynb", folder / f"{stem}.failed.ipynb"
     if done.resolve() == notebook.resolve():
         raise InputError(f"The executed notebook would replace {notebook}. Give --out another folder.")
     is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
     try:
-        _execute(notebook, running, values)
+        with writing(folder), scratch_folder(folder) as scratch:
+            try:
+                _execute(notebook, running := scratch / done.name, values)
+            except BaseException as error:
+                if running.exists() and not isinstance(error, InputError | OSError):
+                    error.add_note(f"The notebook is kept as {running.replace(failed)}.")
+                raise
+            failed.unlink(missing_ok=True)
+            return running.replace(done)
     except InputError:
-        running.unlink(missing_ok=True)
         if is_new and not any(folder.iterdir()):
             folder.rmdir()
         raise
-    except BaseException as error:
-        if running.exists():
-            error.add_note(f"The notebook is kept as {running.replace(failed)}.")
-        raise
-    failed.unlink(missing_ok=True)
-    return running.replace(done)

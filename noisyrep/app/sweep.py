@@ -29,6 +29,7 @@ from .ledger import Record, duration, estimates, recorded, tabulate
 from .plan import check_names, choose, matching, plan, read_as, resolve
 from .workers import work_through
 from ..base.device import pick_device
+from ..base.endings import lack_of_space, writing
 from ..base.errors import InputError, first_line
 from ..base.files import check_writable, new_file, read_json, write_json
 from ..base.ranks import StrandedError, from_all, from_first, own_device, rank, world_size
@@ -162,7 +163,7 @@ def _do_runs(
     with closing(work_through(experiment.measure, list(left.values()), devices, starting)) as ended:
         for run, error in ended:
             del left[run.folder]
-            if isinstance(error, InputError | StrandedError):
+            if isinstance(error, InputError | StrandedError) or (error and lack_of_space(error)):
                 raise error
             if error:
                 failures.append(error)
@@ -216,7 +217,8 @@ def sweep(
     if dry_run:
         from_first(lambda: _list_runs(table, chosen, len(workers)))
         return Results(tabulate([], label), [], None)
-    return _do_runs(experiment, table, chosen, workers)
+    with writing(out):
+        return _do_runs(experiment, table, chosen, workers)
 
 # %% ../../nbs/8_app/14_sweep.ipynb #ee9a7229
 _COMMON = {  # with an example of each one's type

@@ -10,7 +10,6 @@ __all__ = []
 
 # %% ../../nbs/8_app/03ba_trainer.ipynb #e54e7e93
 import hashlib
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -26,9 +25,11 @@ from filelock import FileLock, Timeout
 from .frozen_path import Task
 from .training_plan import Plan, training_settings
 from ..base.device import pick_device
+from ..base.endings import writing
 from ..base.errors import InputError
-from ..base.progress import warn
-from ..base.ranks import from_first, own_device, share_out
+from ..base.files import discard
+from ..base.progress import log, warn
+from ..base.ranks import from_first, own_device, share_out, world_size
 from ..data.hashes import fingerprints
 from ..models.own_encoder import OwnEncoder
 from ..models.stored import Raw, StoredNetwork, body_features
@@ -54,10 +55,10 @@ def checkpoints(folder: Path) -> Iterator[Path]:
                 f"Another command is training in {folder}. Wait, or choose another --out."
             ) from error
 
-    with ExitStack() as held:
+    with ExitStack() as held, writing(folder):
         from_first(claim)
         yield folder / CHECKPOINTS
-        from_first(lambda: shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True))
+        from_first(lambda: discard(folder / CHECKPOINTS))
 
 
 def digest(settings: object, *columns: np.ndarray) -> str:
@@ -107,10 +108,20 @@ FEWEST_TO_TRAIN = 20
 def until_stable(run: Callable[[Path], Any], settings: dict[str, Any], home: Path, name: str) -> Any:
     "Call `run` with a folder for its checkpoint, and lower `settings['lr']` for as long as it diverges."
     from noisyrep.training.loop import DivergedError
+    from noisyrep.training.state import DamagedStateError
 
     for attempt in range(3):
         try:
-            return run(home / str(attempt))
+            try:
+                return run(home / str(attempt))
+            except DamagedStateError:
+                if world_size() > 1:  # the other ranks got a plain InputError
+                    raise
+                log.warning(
+                    f"The checkpoint in {home} is damaged, so this network is trained from the start."
+                )
+                discard(home / str(attempt))
+                return run(home / str(attempt))
         except DivergedError:
             warn(f"Training diverged at the learning rate {settings['lr']:.2g}.")
             settings["lr"] /= 10

@@ -6,6 +6,7 @@
 __all__ = ['InputError']
 
 # %% ../../nbs/0_base/00_errors.ipynb #35d7298b
+import math
 from collections.abc import Iterable
 from itertools import islice
 
@@ -23,3 +24,13 @@ def some(values: Iterable[object], limit: int = 5) -> str:
 def first_line(error: BaseException) -> str:
     "The gist of another library's exception."
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
+
+# %% ../../nbs/0_base/00_errors.ipynb #daf77eee
+def check_stored(name: str, value: object, kind: type, least: float = 0, most: float = math.inf) -> None:
+    "Refuse a value of another type, or a number out of range. An int is a float too."
+    numeric = kind in (int, float)
+    right = isinstance(value, (int, kind) if numeric else kind) and not (numeric and isinstance(value, bool))
+    if not right or (
+        numeric and isinstance(value, int | float) and not (least <= value <= most and value < math.inf)
+    ):
+        raise TypeError(f"{name} cannot be {value!r:.40}")

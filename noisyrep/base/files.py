@@ -10,17 +10,56 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from .endings import undisturbed, writing
 from .errors import InputError, first_line
 
 # %% ../../nbs/0_base/01_files.ipynb #bd923af5
+_SCRATCH = ".noisyrep-scratch-"
+
+
+def sweep_scratch(parent: Path) -> None:
+    "Remove the scratch folders that no living process owns."
+    for folder in list(parent.glob(f"{_SCRATCH}*")):
+        with suppress(OSError), FileLock(folder / ".lock", timeout=0):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    "Yield a new hidden folder in `parent`, and remove it afterwards."
+    parent.mkdir(parents=True, exist_ok=True)
+    sweep_scratch(parent)
+    while True:  # another process may sweep it before it is locked
+        with ExitStack() as held:
+            held.callback(
+                shutil.rmtree, folder := parent / f"{_SCRATCH}{uuid.uuid4().hex}", ignore_errors=True
+            )
+            folder.mkdir()
+            try:
+                held.enter_context(FileLock(folder / ".lock", timeout=0))
+            except (TimeoutError, FileNotFoundError):
+                continue
+            if (folder / ".lock").exists():
+                yield folder
+                return
+
+
+def discard(path: Path) -> None:
+    "Remove a folder if that can be done, so that a kill leaves all of it or nothing."
+    with suppress(OSError):
+        if path.exists():
+            with scratch_folder(path.parent) as scratch:
+                path.rename(scratch / "old")
+
+# %% ../../nbs/0_base/01_files.ipynb #5527b2da
 def _flush(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
@@ -29,54 +68,93 @@ def _flush(path: Path) -> None:
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
     "Yield a scratch path, which becomes `path` if the block ends well."
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
-    try:
-        yield scratch
+    with writing(path), scratch_folder(path.parent) as folder:
+        yield (scratch := folder / f"new{path.suffix}")
         _flush(scratch)
         scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
-# %% ../../nbs/0_base/01_files.ipynb #396db3eb
+# %% ../../nbs/0_base/01_files.ipynb #b6dffe07
 _DRAFT, _COMPLETE, _LOCK = ".noisyrep-draft", ".noisyrep-complete", ".noisyrep-lock"
+_REPLACED = ".noisyrep-replaced"  # within the draft
 
 
 def _move_into_place(folder: Path) -> None:
-    complete = folder / _COMPLETE
+    complete, moves = folder / _COMPLETE, []
     if complete.is_dir():
-        for entry in sorted(complete.iterdir()):
-            if (folder / entry.name).is_dir():
-                shutil.rmtree(folder / entry.name)
-            entry.replace(folder / entry.name)
-        complete.rmdir()
+        (aside := complete / _REPLACED).mkdir(exist_ok=True)
+        for new in sorted(set(complete.iterdir()) - {aside}):
+            if (old := folder / new.name).is_dir() or (old.exists() and new.is_dir()):
+                moves.append((old, aside / uuid.uuid4().hex))
+            else:
+                with suppress(OSError):  # a second name, or the rename would wait for its space to be freed
+                    os.link(old, aside / uuid.uuid4().hex)
+            moves.append((new, old))
+        with undisturbed():
+            for source, target in [*moves, (complete, folder / f"{_SCRATCH}{uuid.uuid4().hex}")]:
+                os.replace(source, target)
 
 
 def settle(folder: Path) -> None:
-    "Finish an update of `folder` that was complete but not yet in place."
+    "Finish an update of `folder` that was complete but not yet in place, if we may write there."
     if (folder / _COMPLETE).is_dir():
-        with FileLock(folder / _LOCK):
+        with suppress(OSError), FileLock(folder / _LOCK):
             _move_into_place(folder)
+            sweep_scratch(folder)
 
 
 @contextmanager
 def new_entries(folder: Path) -> Iterator[Path]:
     "Yield an empty folder, whose entries replace their namesakes in `folder` if the block ends well."
-    folder.mkdir(parents=True, exist_ok=True)
     draft = folder / _DRAFT
-    with FileLock(folder / _LOCK):
-        _move_into_place(folder)
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir()
-        try:
-            yield draft
-            for path in draft.rglob("*"):
-                if path.is_file():
-                    _flush(path)
-            draft.rename(folder / _COMPLETE)
-        finally:
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / _LOCK):
+            _move_into_place(folder)
+            sweep_scratch(folder)
             shutil.rmtree(draft, ignore_errors=True)
-        _move_into_place(folder)
+            try:
+                draft.mkdir()
+                yield draft
+                for path in draft.rglob("*"):
+                    if path.is_file():
+                        _flush(path)
+                (draft / _REPLACED).mkdir()
+                with undisturbed():
+                    draft.rename(folder / _COMPLETE)
+                    _move_into_place(folder)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+                sweep_scratch(folder)
+
+# %% ../../nbs/0_base/01_files.ipynb #efb5e3ab
+Content = TypeVar("Content")
+
+
+def entry(folder: Path, name: str) -> Path:
+    "Where an entry of the latest complete update is."
+    settle(folder)
+    return waiting if os.path.exists(waiting := folder / _COMPLETE / name) else folder / name
+
+
+def read_entry(folder: Path, name: str, read: Callable[[Path], Content]) -> Content:
+    "Call `read` on an entry, until the entry stays the same throughout."
+
+    def stamp() -> tuple[Path, int, int]:
+        with suppress(OSError):
+            return (path := entry(folder, name)), (found := path.stat()).st_ino, found.st_mtime_ns
+        return folder / name, 0, 0
+
+    for _ in range(3):
+        before = stamp()
+        try:
+            content = read(before[0])
+        except InputError:
+            if stamp() == before:
+                raise
+        else:
+            if stamp() == before:
+                return content
+    return read(entry(folder, name))
 
 # %% ../../nbs/0_base/01_files.ipynb #8cd33dd0
 def check_writable(path: Path, folder: bool) -> None:
@@ -99,9 +177,9 @@ def write_json(path: Path, content: dict[str, Any], version: int) -> None:
 def read_json(path: Path, newest: int) -> dict[str, Any]:
     "Read what `write_json` stored."
     try:
-        content = json.loads(path.read_text(encoding="utf-8"))
+        content = json.loads(path.read_bytes())
         version = int(content["format_version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(
             f"{path} is missing or damaged ({first_line(error)}). Restore it, or make it again."
         ) from error

@@ -8,11 +8,13 @@ __all__ = []
 # %% ../../nbs/4_models/04_cache.ipynb #33e489c1
 import hashlib
 import json
+import os
 import sqlite3
 import threading
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,14 @@ from ..base.progress import log
 
 # %% ../../nbs/4_models/04_cache.ipynb #8fa73d23
 _CACHE_FORMAT = 1  # also stands for the way images are decoded and resized
+_NO_DAMAGE = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "PERM", "PROTOCOL", "NOLFS")
+
+
+def _is_damage(error: Exception, path: Path) -> bool:
+    "A flipped bit can raise nearly anything, so this knows what is not damage."
+    code = getattr(error, "sqlite_errorname", "_").split("_")[1]
+    writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+    return writable and not isinstance(error, OSError) and code not in _NO_DAMAGE
 
 
 class FeatureCache:
@@ -31,7 +41,7 @@ class FeatureCache:
     def __init__(self, setting: Mapping[str, Any]) -> None:
         name = hashlib.sha256(json.dumps(setting, sort_keys=True).encode()).hexdigest()[:32]
         self.path = cache_folder() / f"features-v{_CACHE_FORMAT}" / f"{name}.sqlite"
-        self._lock, self._usable = threading.Lock(), True
+        self._lock, self._given_up = threading.Lock(), set[str]()  # kinds of statement
         self._db: sqlite3.Connection | None = None
 
     def _connect(self) -> sqlite3.Connection:
@@ -45,16 +55,22 @@ class FeatureCache:
         return self._db
 
     def _execute(self, statement: str, values: Sequence[Any]) -> list[Any]:
+        kind = statement.split()[0]
         with self._lock:
-            for retry in (False, True) if self._usable else ():
+            for retry in () if kind in self._given_up else (False, True):
                 try:
                     with self._connect() as db:
                         return db.execute(statement, values).fetchall()
-                except (sqlite3.Error, OSError) as error:
+                except (sqlite3.Error, OSError, UnicodeError, MemoryError) as error:
                     self.close()
-                    if retry or type(error) is not sqlite3.DatabaseError:  # its subclasses do not mean damage
-                        log.warning(f"Going on without the feature cache {self.path}: {first_line(error)}.")
-                        self._usable = False
+                    if not retry and getattr(error, "sqlite_errorname", "") == "SQLITE_READONLY_DBMOVED":
+                        continue  # it was deleted, or another run started it afresh
+                    if retry or not _is_damage(error, self.path):
+                        if not self._given_up:
+                            log.warning(
+                                f"Going on without the feature cache {self.path}: {first_line(error)}."
+                            )
+                        self._given_up |= {kind, "INSERT"}
                         break
                     with suppress(OSError):
                         self.path.unlink()
@@ -62,14 +78,16 @@ class FeatureCache:
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
         "The vectors that are stored for any of a batch of keys."
-        marks = ",".join("?" * len(keys))
-        rows = self._execute(
-            f"SELECT key, CAST(vector AS BLOB), crc FROM features WHERE key IN ({marks})", keys
+        columns, marks = (
+            "CAST(key AS BLOB), CAST(vector AS BLOB), CAST(crc AS INTEGER)",
+            ",".join("?" * len(keys)),
         )
         return {
             key: np.frombuffer(vector, "<f4")
-            for key, vector, crc in rows
-            if vector and zlib.crc32(key + vector) == crc
+            for key, vector, crc in self._execute(
+                f"SELECT {columns} FROM features WHERE key IN ({marks})", keys
+            )
+            if key in keys and vector and len(vector) % 4 == 0 and zlib.crc32(key + vector) == crc
         }
 
     def put(self, vectors: Mapping[bytes, np.ndarray]) -> None:

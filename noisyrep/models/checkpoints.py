@@ -14,12 +14,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import InputError, first_line
+import numpy as np
+
+from ..base.endings import lack_of_space, writing
+from ..base.errors import InputError, check_stored, first_line
 from ..base.progress import log
 
 # %% ../../nbs/4_models/01_checkpoints.ipynb #1b2912ea
 def _weight_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+
+
+def _files_that_count(folder: Path) -> list[Path]:
+    files = [*sorted(folder.glob("*config.json")), *_weight_files(folder)]
+    if not any(folder.glob("model.safetensors*")):  # then the libraries may prefer a file of another kind
+        files += sorted({*folder.glob("*pytorch_model*.bin"), *folder.glob("*model.pth")} - set(files))
+    return files
 
 
 def _is_complete(folder: Path) -> bool:
@@ -38,7 +48,7 @@ class Checkpoint:
 
     def _settings(self, file: str) -> dict[str, Any]:
         try:
-            return dict(json.loads((self.folder / file).read_text(encoding="utf-8")))
+            return dict(json.loads((self.folder / file).read_bytes()))
         except FileNotFoundError:
             return {}
         except (OSError, ValueError, TypeError) as error:
@@ -59,6 +69,20 @@ class Checkpoint:
     @cached_property
     def pixels(self) -> tuple[int, list[float], list[float]]:
         "Its published input size, and the mean and spread of each colour on a scale of 0 to 1."
+        try:
+            size, mean, std = self._pixels()
+            check_stored("the size", size, int, 1, 4096)
+            if np.shape(np.array([mean, std], float)) not in ((2,), (2, 1), (2, 3)):
+                raise ValueError("mean and std need a number for each colour")
+        except InputError:
+            raise
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The settings in {self.folder} are damaged ({first_line(error)}). Save the model again."
+            ) from error
+        return size, mean, std
+
+    def _pixels(self) -> tuple[int, list[float], list[float]]:
         if self.is_timm:
             own = self.config["pretrained_cfg"]
             return own["input_size"][-1], own["mean"], own["std"]
@@ -75,7 +99,7 @@ class Checkpoint:
 # %% ../../nbs/4_models/01_checkpoints.ipynb #d6dc8f15
 def _content_hash(folder: Path) -> str:
     total = hashlib.sha256()
-    for path in [*sorted(folder.glob("*config.json")), *_weight_files(folder)]:
+    for path in _files_that_count(folder):
         with path.open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()
@@ -95,8 +119,11 @@ def _hub_name(name: str) -> str:
     )
 
 
+_PATIENCE = 10  # seconds
+
+
 def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import constants, model_info, snapshot_download, try_to_load_from_cache
 
     with suppress(ValueError):
         config = try_to_load_from_cache(name, "config.json", revision=revision)
@@ -104,14 +131,18 @@ def _download(name: str, revision: str | None) -> Path:
             return Path(config).parent
     log.info(f"Downloading {name}")
     try:
+        model_info(name, revision=revision, timeout=_PATIENCE)  # the next call would wait for ever
         # Weights come last, as their presence marks a download as complete.
         for files in ("*config.json", "model*.safetensors*", "pytorch_model*.bin*"):
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=files))
             if _is_complete(folder):
                 return folder
     except Exception as error:  # the client's errors have no common base
+        if lack_of_space(error):
+            with writing(constants.HF_HUB_CACHE):
+                raise
         raise InputError(
-            f"Cannot download the encoder {name!r}: {first_line(error)} Check the name and the network. "
+            f"Cannot download the encoder {name!r} ({first_line(error)}). Check the name and the network. "
             "Without a network, copy the model's folder here and pass it as --encoder."
         ) from error
     raise InputError(f"{name!r} has no weights that transformers or timm can load. Choose another --encoder.")

@@ -13,12 +13,13 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from ..base.device import cores, cpu_flags, cpu_precision
-from ..base.errors import InputError
+from ..base.errors import InputError, check_stored
 from ..base.progress import log, progress, warn
 from ..data.images import Picture, Unreadable, decode, read_bytes, typical_side
 from .cache import FeatureCache
@@ -34,6 +35,13 @@ class Encoder:
     revision: str
     image_size: int
     precision: str  # float32, bf16 or int8
+
+    def __post_init__(self) -> None:
+        check_stored("the encoder's name", self.name, str)
+        check_stored("revision", self.revision, str)
+        check_stored("image_size", self.image_size, int, 1, 4096)
+        if self.precision not in ("float32", "bf16", "int8"):
+            raise TypeError(f"precision cannot be {self.precision!r:.40}")
 
 
 def _precision(checkpoint: Checkpoint, device: str) -> str:
@@ -65,6 +73,11 @@ def choose_encoder(name: str, pictures: Sequence[Picture], image_size: int | Non
     return Encoder(checkpoint.name, checkpoint.revision, size, _precision(checkpoint, device))
 
 # %% ../../nbs/4_models/05_encoder.ipynb #08564f88
+def padded(missing: list[Any], among: int) -> list[Any]:
+    "Repeat the last item of a batch that the cache has made tiny."
+    return missing + missing[-1:] * (min(4, among) - len(missing))
+
+
 class _Embedder:
     def __init__(self, encoder: Encoder, device: str) -> None:
         self.checkpoint, self.size, self.device = (
@@ -78,9 +91,8 @@ class _Embedder:
         if self.precision == "bf16" and device == "cpu" and not cpu_flags() & {"amx_bf16", "avx512_bf16"}:
             self.precision = "float32"
         self.in_graph = device == "cpu" and self.precision != "bf16" and has_own_graph(self.checkpoint)
-        self.cache = FeatureCache(
-            {"revision": encoder.revision, "size": self.size, "precision": self.precision}
-        )
+        setting = {"revision": encoder.revision, "size": self.size, "precision": self.precision}
+        self.cache = FeatureCache(setting | ({} if device == "cpu" else {"device": "cuda"}))
         self.turns, self.loading = threading.Semaphore(cores() if self.in_graph else 1), threading.Lock()
         self.loaded: Callable[[np.ndarray], np.ndarray] | None = None
 
@@ -119,8 +131,9 @@ class _Embedder:
             except Unreadable as error:
                 keys.append(str(error))
         if todo := {key: pixels for key, pixels in found.items() if pixels.ndim == 3}:
+            missing = list(todo.values()) if self.in_graph else padded(list(todo.values()), len(found))
             with self.turns:
-                made = dict(zip(todo, self.network()(np.stack(list(todo.values()))), strict=True))
+                made = dict(zip(todo, self.network()(np.stack(missing)), strict=False))
             if not all(np.isfinite(vector).all() for vector in made.values()):
                 raise InputError(
                     f"{self.checkpoint.name} gives features that are not finite. Choose another --encoder."

@@ -10,6 +10,9 @@ __all__ = ['make_network']
 
 # %% ../../nbs/4_models/21_networks.ipynb #a4bf2a8b
 import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -111,6 +114,18 @@ def _resnet_body(name: str, width: float) -> nn.Module:
     return unstride_narrow_shortcuts(body)
 
 
+@contextmanager
+def _weights_only() -> Iterator[None]:
+    "torchvision would load its files with the full unpickler, which can run code."
+    name = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
+    before, os.environ[name] = os.environ.get(name), "1"
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        os.environ.update({} if before is None else {name: before})
+
+
 def _torchvision_body(name: str, image_size: int, pretrained: bool) -> nn.Module:
     from torchvision import models
 
@@ -121,10 +136,12 @@ def _torchvision_body(name: str, image_size: int, pretrained: bool) -> nn.Module
     if name.startswith("vit_") and not pretrained:
         options["image_size"] = image_size
     try:
-        body = models.get_model(name, weights="DEFAULT" if pretrained else None, **options)
+        with _weights_only():
+            body = models.get_model(name, weights="DEFAULT" if pretrained else None, **options)
     except OSError as error:
         raise InputError(
-            f"Cannot download torchvision's {name}: {first_line(error)}. Check the network."
+            f"Cannot download torchvision's {name}: {first_line(error)}. Check the network, "
+            "or copy the folder of a timm or transformers model here and pass it as --model."
         ) from error
     if has_side_heads:
         body.aux_logits, body.AuxLogits, body.aux1, body.aux2 = False, None, None, None

@@ -18,8 +18,8 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from ..base.errors import InputError, first_line
-from ..base.files import read_json, settle, write_json
+from ..base.errors import InputError, check_stored, first_line
+from ..base.files import entry, read_entry, read_json, write_json
 from .stored import StoredNetwork
 
 # %% ../../nbs/4_models/23_own_encoder.ipynb #ad3b3594
@@ -30,8 +30,7 @@ def is_own_encoder(location: str | os.PathLike[str] | None) -> bool:
     "Whether this is a folder that `pretrain` completed."
     if location is None:
         return False
-    settle(folder := Path(location).expanduser())
-    return os.path.isfile(folder / "model" / "encoder.json")
+    return os.path.isfile(entry(Path(location).expanduser(), "model") / "encoder.json")
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,14 +74,18 @@ class OwnEncoder:
     @classmethod
     def load(cls, location: str | os.PathLike[str]) -> OwnEncoder:
         "Read what `save` wrote."
-        folder = Path(location).expanduser()
-        about = read_json(folder / "model" / "encoder.json", ENCODER_FORMAT)
+        return read_entry(Path(location).expanduser(), "model", cls._read)
+
+    @classmethod
+    def _read(cls, folder: Path) -> OwnEncoder:
+        about = read_json(folder / "encoder.json", ENCODER_FORMAT)
         try:
-            arrays = load_file(folder / "model" / "encoder.safetensors")
+            arrays = load_file(folder / "encoder.safetensors")
             if "projector.0.weight" not in arrays:
                 raise KeyError("no projection head")
+            check_stored("method", about["method"], str)
             return cls(StoredNetwork.from_json(about["network"], {}), about["method"], arrays)
-        except (OSError, SafetensorError, KeyError, TypeError) as error:
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"The encoder in {folder} is damaged ({first_line(error)}). Restore it, or pretrain again."
             ) from error

@@ -8,6 +8,7 @@ __all__ = []
 # %% ../../nbs/4_models/03_pretrained.ipynb #adf4a98f
 import inspect
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -39,6 +40,26 @@ def _quiet_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+_NAMES_CODE = re.compile(
+    r"auto_map|custom_pipelines|_implementation|kernel_config|use_kernels|transformers_weights"
+)
+
+
+def _configuration(stored: dict[str, Any]) -> Any:
+    from transformers import CONFIG_MAPPING
+
+    def harmless(entries: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in entries.items() if not _NAMES_CODE.search(key)}
+
+    if (kind := stored.get("model_type")) not in CONFIG_MAPPING:
+        raise ValueError(
+            f"transformers has no model of the type {kind!r}, and a model's own code is never run"
+        )
+    if stored.get("quantization_config"):
+        raise ValueError("it is quantised, which needs code from elsewhere")
+    return CONFIG_MAPPING[kind].from_dict(json.loads(json.dumps(stored), object_hook=harmless))
+
+
 class TransformersBody(nn.Module):
     "Maps (n, 3, size, size) normalised images to features. `recipe` is JSON that says how to build it again."
 
@@ -63,6 +84,7 @@ class TransformersBody(nn.Module):
         with _quiet_transformers():
             model, report = AutoModel.from_pretrained(
                 checkpoint.folder,
+                config=_configuration(checkpoint.config),
                 dtype=torch.float32,
                 trust_remote_code=False,
                 weights_only=True,
@@ -83,12 +105,10 @@ class TransformersBody(nn.Module):
     @classmethod
     def blank(cls, recipe: dict[str, Any]) -> "TransformersBody":
         "With random weights."
-        from transformers import CONFIG_MAPPING, AutoModel
+        from transformers import AutoModel
 
         with _quiet_transformers():
-            config = CONFIG_MAPPING[recipe["config"]["model_type"]].from_dict(
-                json.loads(json.dumps(recipe["config"]))
-            )
+            config = _configuration(recipe["config"])
             model = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
         return cls(model, recipe["pools"])
 

@@ -9,17 +9,23 @@ from __future__ import annotations
 __all__ = []
 
 # %% ../../nbs/4_models/22_stored.ipynb #87a6274b
-from collections.abc import Sequence
+import hashlib
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from ..base.errors import InputError, first_line
+from ..base.errors import InputError, check_stored, first_line
 from ..base.progress import progress
-from ..data.images import Picture
+from ..data.images import Picture, Unreadable, decode, read_bytes
 from ..data.parts import Preprocessing
+from .cache import FeatureCache
+from .encoder import padded
 
 # %% ../../nbs/4_models/22_stored.ipynb #67cf0828
 Raw = list[Picture] | np.ndarray
@@ -33,19 +39,53 @@ def take(raw: Raw, rows: np.ndarray) -> Raw:
 _FURTHEST = 10  # standard deviations; an outlier beyond them would upset a whole batch
 
 
-def body_features(bodies: Sequence[Any], source: Any, rows: np.ndarray) -> np.ndarray:
-    "The features of some rows of what `StoredNetwork.source` gives."
+def _blocks(bodies: Sequence[Any], source: Any, batches: Sequence[Any]) -> Iterator[np.ndarray]:
     import torch
 
     from noisyrep.data.labelled import Labelled, first_tensor
 
-    size = 1024 if isinstance(source, np.ndarray) else 64
-    data, blocks = Labelled((source, np.zeros(len(source)))), []
-    with torch.no_grad(), progress(len(rows), "Embedding", "examples") as bar:
-        for x in data.inputs(torch.tensor(rows).split(size), first_tensor(bodies[0])):
-            blocks.append(torch.cat([body.eval()(x) for body in bodies], dim=1).numpy(force=True))
+    data = Labelled((source, np.zeros(len(source))))
+    with progress(sum(map(len, batches)), "Embedding", "examples") as bar:
+        for x in data.inputs([torch.tensor(rows) for rows in batches], first_tensor(bodies[0])):
+            with torch.no_grad():
+                block = torch.cat([body.eval()(x) for body in bodies], dim=1).numpy(force=True)
             bar.update(len(x))
-    return np.concatenate(blocks)
+            yield block
+
+
+def _split(rows: Any, size: int = 64) -> list[Any]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def body_features(bodies: Sequence[Any], source: Any, rows: np.ndarray) -> np.ndarray:
+    "The features of some rows of what `StoredNetwork.source` gives."
+    batches = _split(rows, 1024 if isinstance(source, np.ndarray) else 64)
+    return np.concatenate(list(_blocks(bodies, source, batches)))
+
+# %% ../../nbs/4_models/22_stored.ipynb #65702a88
+def _key(picture: Picture) -> bytes:
+    try:
+        if isinstance(picture, Image.Image):
+            return hashlib.sha256(str((image := decode(picture, 0)).size).encode() + image.tobytes()).digest()
+        return hashlib.sha256(read_bytes(picture)).digest()
+    except Unreadable as error:
+        raise InputError(f"Cannot read {picture}: {error}. Restore it, or leave it out.") from error
+
+
+@contextmanager
+def _at_most(count: int) -> Iterator[None]:
+    "Raise once this thread has made so many parameters. They take no memory until they are filled."
+    from torch.nn.modules.module import register_module_parameter_registration_hook
+
+    own = threading.get_ident()
+
+    def spend(_module: Any, _name: str, parameter: Any) -> None:
+        nonlocal count
+        if threading.get_ident() == own and (count := count - parameter.numel() - 10_000) < 0:
+            raise ValueError("they are far too few for its size")
+
+    with register_module_parameter_registration_hook(spend):
+        yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,14 +147,23 @@ class StoredNetwork:
         "The bodies with their stored weights, built anew."
         import torch
 
+        from noisyrep.models.networks import is_listed
+
         try:
-            with torch.random.fork_rng([]):
+            if not self.recipe and not is_listed(self.name):
+                raise ValueError("no such network is known")
+            # The margin is for what is built and then dropped, such as the text half of CLIP.
+            with torch.random.fork_rng([]), _at_most(8 * sum(a.size for a in self.arrays.values()) + 2**26):
                 bodies = [self.build(1).body for _ in range(self.n_members)]
+            spare = {key for key in self.arrays if key.endswith(".weight")}
             for member, body in enumerate(bodies):
                 state = body.state_dict()  # carries a version note, which some networks ask for
                 state.update({key: torch.tensor(self.arrays[f"{member}.{key}"]) for key in state})
                 body.load_state_dict(state)
-        except (KeyError, RuntimeError) as error:
+                spare -= {f"{member}.{key}" for key in state}
+            if spare:
+                raise ValueError(f"it has no place for {min(spare)}")
+        except Exception as error:  # each architecture fails in its own way
             raise InputError(
                 f"The stored weights do not fit {self.name} ({first_line(error)}). Restore the model, "
                 "or install the versions that its summary.json lists."
@@ -127,8 +176,31 @@ class StoredNetwork:
 
     def features(self, raw: Raw, device: str) -> np.ndarray:
         "(n, d) features of examples that can all be read."
-        bodies = [body.to(device) for body in self._bodies]
-        return body_features(bodies, self.source(raw, device), np.arange(len(raw)))
+        if not isinstance(raw, list):
+            bodies = [body.to(device) for body in self._bodies]
+            return body_features(bodies, self.source(raw, device), np.arange(len(raw)))
+        keys, setting = list(map(_key, raw)), {"weights": self._digest, "device": device.partition(":")[0]}
+        with closing(FeatureCache(setting | self.to_json())) as cache:
+            found = {key: vector for part in _split(keys) for key, vector in cache.get(part).items()}
+            if todo := {key: picture for key, picture in zip(keys, raw, strict=True) if key not in found}:
+                names, pictures = list(todo), list(todo.values())
+                batches = [padded(rows, len(raw)) for rows in _split(list(range(len(todo))))]
+                bodies = [body.to(device) for body in self._bodies]
+                for rows, block in zip(
+                    batches, _blocks(bodies, self.source(pictures, device), batches), strict=True
+                ):
+                    found |= {names[row]: vector for row, vector in zip(rows, block, strict=True)}
+                    # A file is read twice, and may have changed in between.
+                    if same := [names[row] for row in rows if _key(pictures[row]) == names[row]]:
+                        cache.put({key: found[key] for key in same})
+        return np.array([found[key] for key in keys])
+
+    @cached_property
+    def _digest(self) -> str:
+        total = hashlib.sha256()
+        for name, array in sorted(self.arrays.items()):
+            total.update(repr((name, array.shape, array.dtype.str)).encode() + array.tobytes())
+        return total.hexdigest()
 
     def to_json(self) -> dict[str, Any]:
         "All but the arrays, as plain values."
@@ -140,4 +212,14 @@ class StoredNetwork:
     def from_json(cls, stored: dict[str, Any], arrays: dict[str, np.ndarray]) -> StoredNetwork:
         "The reverse of `to_json`."
         steps = stored["preprocessing"] and Preprocessing(**stored["preprocessing"])
+        check_stored("name", stored["name"], str)
+        check_stored("width", stored["width"], float, 1e-9, 1000)
+        check_stored("n_members", stored["n_members"], int, bool(arrays), 16)
+        check_stored("recipe", stored.get("recipe", {}), dict)
+        if steps:
+            check_stored("size", steps.size, int, 1, 4096)
+            check_stored("resize", steps.resize or 1, int, 1, 8192)
+        needed = ["seen", "seen_trusted", *([] if steps else ["centre", "spread"])]
+        if not (steps or arrays) or any(arrays[name].ndim != 1 for name in needed if arrays):
+            raise TypeError("the network's inputs are not described")
         return cls(stored["name"], stored["width"], steps, stored["n_members"], arrays, stored.get("recipe"))

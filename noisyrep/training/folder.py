@@ -6,7 +6,6 @@
 __all__ = []
 
 # %% ../../nbs/6_training/03_folder.ipynb #4671babe
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,8 +14,9 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
+from ..base.endings import writing
 from ..base.errors import InputError
-from ..base.files import check_writable, new_file
+from ..base.files import check_writable, new_file, sweep_scratch
 from ..base.ranks import from_first, rank
 from .state import load_state, save_state, save_tensors
 
@@ -36,7 +36,9 @@ class TrainingFolder:
     def claimed(self) -> Iterator[dict[str, Any] | None]:
         "Keep other processes out, and yield the stored snapshot if there is one."
         with ExitStack() as held:
-            yield from_first(lambda: self._claim(held))
+            with writing(self.path):
+                snapshot = from_first(lambda: self._claim(held))
+            yield snapshot
 
     def _claim(self, held: ExitStack) -> dict[str, Any] | None:
         check_writable(self.path, folder=True)
@@ -47,9 +49,7 @@ class TrainingFolder:
             raise InputError(
                 f"Another process is training in {self.path}. Wait, or choose another out."
             ) from error
-        for file in self.path.iterdir():
-            if re.fullmatch(r"\.[0-9a-f]{32}\.(safetensors|csv)", file.name):  # left by a kill
-                file.unlink()
+        sweep_scratch(self.path)
         return self._stored()
 
     def _stored(self) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ __all__ = []
 # %% ../../nbs/6_training/01_state.ipynb #6a774904
 import hashlib
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from ..base.errors import InputError, first_line
@@ -80,14 +81,27 @@ def weights_digest(weights: torch.nn.Module | Tensor) -> str:
 def save_tensors(path: Path, tensors: dict[str, Tensor], **notes: str) -> None:
     "Write a safetensors file whole or not at all."
     with new_file(path) as scratch:
-        save_file(tensors, scratch, {"format_version": str(_FORMAT), **notes})
+        # `save_file` would not raise an OSError on a full disk.
+        scratch.write_bytes(save(tensors, {"format_version": str(_FORMAT), **notes}))
+
+
+def _checksum(outline: str, tensors: Mapping[str, Tensor]) -> str:
+    total = zlib.crc32(outline.encode())
+    for _, tensor in sorted(tensors.items()):
+        if tensor.numel():
+            total = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, total)
+    return str(total)
 
 
 def save_state(path: Path, state: Any) -> None:
     "Store nested containers of tensors and plain values."
     tensors: dict[str, Tensor] = {}
     outline = json.dumps(_outline(state, tensors))
-    save_tensors(path, tensors, outline=outline)
+    save_tensors(path, tensors, outline=outline, checksum=_checksum(outline, tensors))
+
+
+class DamagedStateError(InputError):
+    "A checkpoint cannot be read."
 
 
 def load_state(path: Path) -> Any:
@@ -96,11 +110,12 @@ def load_state(path: Path) -> Any:
         with safe_open(path, "pt") as file:
             notes, names = file.metadata(), file.keys()
             if (version := int(notes["format_version"])) <= _FORMAT:
-                return _filled(
-                    json.loads(notes["outline"]), {name: file.get_tensor(name).clone() for name in names}
-                )
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} is damaged ({first_line(error)}). Restore it, or delete it to train from the start."
+                tensors = {name: file.get_tensor(name).clone() for name in names}
+                if notes.get("checksum") not in (None, _checksum(notes["outline"], tensors)):
+                    raise ValueError("its checksum is wrong")
+                return _filled(json.loads(notes["outline"]), tensors)
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise DamagedStateError(
+            f"{path} is damaged ({first_line(error)}). Restore it, or empty its folder to train from the start."
         ) from error
     raise InputError(f"{path} has format {version}; this noisyrep reads up to {_FORMAT}. Upgrade noisyrep.")
