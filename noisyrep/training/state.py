@@ -116,6 +116,6 @@ def load_state(path: Path) -> Any:
                 return _filled(json.loads(notes["outline"]), tensors)
     except (OSError, SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise DamagedStateError(
-            f"{path} is damaged ({first_line(error)}). Restore it, or empty its folder to train from the start."
+            f"{path} is damaged ({first_line(error)}). Restore it, or empty its folder to start again."
         ) from error
     raise InputError(f"{path} has format {version}; this noisyrep reads up to {_FORMAT}. Upgrade noisyrep.")
