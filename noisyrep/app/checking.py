@@ -91,3 +91,5 @@ def check_features(run: Path, model: Any, x: np.ndarray) -> None:
     "Refuse a model whose head was fitted on other features than its encoder gives."
     if x.shape[1] != (width := len(model.head.linear.centre)):
         raise _damaged(run / "model", f"its head takes {width} features, and gets {x.shape[1]}")
+    if model.inputs.network and not np.isfinite(x).all():
+        raise _damaged(run / "model", "its network gives features that are not finite")

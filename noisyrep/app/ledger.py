@@ -26,7 +26,7 @@ from filelock import FileLock
 from .experiment import RunContext
 from ..base.device import cores
 from ..base.errors import InputError
-from ..base.files import read_json, sweep_scratch, write_json
+from ..base.files import read_json, write_json
 from ..base.ranks import from_all, from_first, rank, world_size
 
 # %% ../../nbs/8_app/12_ledger.ipynb #3dd70287
@@ -75,7 +75,6 @@ def perform(measure: Measure, run: RunContext) -> None:
     def claim() -> bool:
         run.folder.mkdir(parents=True, exist_ok=True)
         held.enter_context(FileLock(run.folder / ".lock"))
-        sweep_scratch(run.folder)
         return not recorded(run)
 
     def measured() -> dict[str, list[float | None]]:

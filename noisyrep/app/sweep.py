@@ -31,7 +31,7 @@ from .workers import work_through
 from ..base.device import pick_device
 from ..base.endings import lack_of_space, writing
 from ..base.errors import InputError, first_line
-from ..base.files import check_writable, new_file, read_json, write_json
+from ..base.files import check_writable, new_file, read_json, sweep_scratch, write_json
 from ..base.ranks import StrandedError, from_all, from_first, own_device, rank, world_size
 
 # %% ../../nbs/8_app/14_sweep.ipynb #2c2b00c2
@@ -148,6 +148,8 @@ def _do_runs(
 ) -> Results:
     done = from_first(lambda: {run.folder for run, _ in table.finished()})
     left = {run.folder: run for run in chosen if run.folder not in done}
+    for folder in done:
+        sweep_scratch(folder)
     places = {folder: place for place, folder in enumerate(left, 1)}
     _say(f"{experiment.name}, {table.label}: {len(left)} runs to do, {len(chosen) - len(left)} finished.")
     if others := len(set(table.out.glob("runs/*/seed-*")) - {run.folder for run in table.runs}):
