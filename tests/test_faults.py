@@ -13,8 +13,9 @@ import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stderr
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -89,11 +90,11 @@ def at_each_change(folder, act):
                 raise
         return file
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patched:
         for name in ("mkdir", "rename", "replace", "unlink", "rmdir", "link"):
-            patch.setattr(os, name, changing(getattr(os, name)))
-        patch.setattr(io, "open", opening)
-        patch.setattr(builtins, "open", opening)
+            patched.setattr(os, name, changing(getattr(os, name)))
+        patched.setattr(io, "open", opening)
+        patched.setattr(builtins, "open", opening)
         yield
 
 
@@ -282,7 +283,9 @@ def room_for(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        yield
+        # Neither pytest's captured output nor a module's bytecode is to meet the limit.
+        with redirect_stderr(io.StringIO()), patch.object(sys, "dont_write_bytecode", True):
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 

@@ -10,6 +10,7 @@ __all__ = []
 
 # %% ../../nbs/4_models/22_stored.ipynb #87a6274b
 import hashlib
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -84,8 +85,13 @@ def _at_most(count: int) -> Iterator[None]:
         if threading.get_ident() == own and (count := count - parameter.numel() - 10_000) < 0:
             raise ValueError("they are far too few for its size")
 
-    with register_module_parameter_registration_hook(spend):
-        yield
+    try:
+        with register_module_parameter_registration_hook(spend):
+            yield
+    except RuntimeError as error:  # one layer was too large even to reserve
+        if (asked := re.search(r"allocate (\d+) bytes", str(error))) and int(asked[1]) > 4 * count:
+            raise ValueError("they are far too few for its size") from None
+        raise
 
 
 @dataclass(frozen=True, eq=False)

@@ -86,6 +86,7 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], **notes: str) -> None:
 
 
 def _checksum(outline: str, tensors: Mapping[str, Tensor]) -> str:
+    "safetensors has none, so a flipped bit would pass. A checkpoint that lacks one is read unchecked."
     total = zlib.crc32(outline.encode())
     for _, tensor in sorted(tensors.items()):
         if tensor.numel():
