@@ -15,12 +15,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 from .inputs import Inputs
-from .pipeline import fit_examples
+from .pipeline import Reading, fit_examples
 from .report import thumbnail
 from .run import check_run_folder
 from ..base.progress import collect_warnings
 from ..data.examples import Examples
 from ..data.labels import label_array
+from ..data.reviews import catalogue, read_reviews
 
 # %% ../../nbs/8_app/05_demo.ipynb #00ca462e
 _LOOKS_LIKE = np.array([6, 7, 7, 8, 9, 6, 5, 1, 3, 4])
@@ -51,7 +52,8 @@ def run_demo(folder: Path) -> str:
         "seed": 0,
     }
     with collect_warnings() as warnings:
-        run = fit_examples(train, folder, Inputs(), settings, warnings, test, preview=picture)
+        reading = Reading(train, test, read_reviews([], catalogue(train, test), "id", images=False))
+        run = fit_examples(reading, folder, Inputs(), settings, warnings, picture)
 
     flagged = run.labels[run.labels.flagged]
     rows, wrong = flagged.id.astype(int).to_numpy(), given != truth

@@ -24,10 +24,11 @@ from ..base.progress import warn
 from ..base.ranks import own_device, share_out
 from ..data.columns import Column, encode_table, plan_columns
 from ..data.examples import Examples, Location
+from ..data.hashes import fingerprints
 from ..models.encoder import Encoder, choose_encoder, embed_pictures
 from ..models.names import DEFAULT_ENCODER
 from ..models.own_encoder import OwnEncoder, is_own_encoder
-from ..models.stored import StoredNetwork, fingerprints
+from ..models.stored import StoredNetwork
 
 # %% ../../nbs/8_app/00_inputs.ipynb #d5224df3
 MODEL_FORMAT = 3  # the newest; a model is stored in the oldest format that can hold it

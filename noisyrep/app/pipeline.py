@@ -13,7 +13,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +21,17 @@ import numpy as np
 import pandas as pd
 
 from .advice import advise
+from .conclusion import Conclusion, Part, conclude
 from .corrected_path import learn_after_judging
+from .details import Details, picture_paths, place_of
 from .flags import Flags
 from .frozen_path import Task, frozen_outcome, warn_of_down_sampling
 from .inputs import Inputs
 from .model import Model
 from .report import Preview, previews, render_report
 from .run import RUN_FORMAT, Run, check_out_file, check_run_folder
-from .summary import findings, provenance, scores
+from .sheet import QUEUE_COLUMNS, Sheet
+from .summary import findings, provenance
 from .trained_path import learn
 from .trainer import Trainer, checkpoints
 from .training_plan import Plan
@@ -47,13 +50,13 @@ from noisyrep.data.examples import (
     splits,
     write_features,
 )
-from ..data.labels import read_trusted, spelling_variants
+from ..data.labels import spelling_variants
+from ..data.reviews import Reviews, catalogue, read_reviews
 from ..data.tables import write_csv
 from ..models.own_encoder import is_own_encoder
 from ..models.stored import take
 from ..probes.classifier import FEWEST_EXAMPLES
 from ..probes.familiarity import Familiarity
-from ..probes.wrong_labels import ranked_labels
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #01ab81bd
 def trusted_paths(given: Location | Sequence[Location] | None) -> list[Path]:
@@ -116,10 +119,12 @@ def _read_test(test: Data, labels: Location | None, train: Examples, columns: tu
     return examples
 
 
-def _join_spellings(*columns: np.ndarray) -> None:
-    if joined := spelling_variants(np.concatenate(columns)):
-        for column in columns:
-            column[:] = [joined.get(name, name) for name in column]
+def _join_spellings(reviews: Reviews, train: Examples) -> None:
+    examples, columns = reviews.examples, ["given_label", "trusted_label"]
+    if joined := spelling_variants(examples[columns].to_numpy(object).ravel()):
+        for name in columns:
+            examples[name] = pd.Series([joined.get(label, label) for label in examples[name]], dtype=object)
+        train.labels = examples.given_label.to_numpy(object)[: len(train.ids)]
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #04604dbb
 def _frozen_inputs(train: Examples, encoder: Location | None, size: int | None, device: str | None) -> Inputs:
@@ -151,65 +156,126 @@ def _how_trained(plan: Plan, frozen: Inputs | None) -> dict[str, Any]:
     }
 
 
-def _write(folder: Path, table: pd.DataFrame, summary: dict[str, Any], model: Model, page: str) -> Run:
+@dataclass(frozen=True)
+class Reading:
+    "The data of a fit, and what people decided about it."
+
+    train: Examples
+    test: Examples | None
+    reviews: Reviews
+    sources: dict[str, Any] = field(
+        default_factory=dict
+    )  # what was read, under the names of `Details.places`
+
+    @property
+    def kind(self) -> str:
+        "Whether it is images, a table or features."
+        content = self.train.content
+        return (
+            "images"
+            if isinstance(content, list)
+            else "table"
+            if isinstance(content, pd.DataFrame)
+            else "features"
+        )
+
+    def usable(self, split: str, rows: np.ndarray) -> pd.DataFrame:
+        "The reviews of some examples, with their positions as `row`."
+        return self.reviews.of(split).iloc[rows].reset_index(names="row")
+
+    def details(self, folder: Path, skipped: dict[str, list[dict[str, str]]]) -> Details:
+        "For the run in `folder`, given each split's unreadable examples."
+        parts = []
+        for split, examples in (("train", self.train), ("test", self.test)):
+            if examples:
+                own, reasons = (
+                    self.reviews.of(split),
+                    {entry["id"]: entry["reason"] for entry in skipped[split]},
+                )
+                paths = picture_paths(examples, self.sources.get(split))
+                parts.append(own.assign(path=paths, skipped=own.id.map(reasons).astype("string").fillna("")))
+        places = {name: place_of(source, folder) for name, source in self.sources.items()}
+        return Details(pd.concat(parts, ignore_index=True), self.kind, places)
+
+
+def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
+    columns = ["id", "given_label", "suggested_label", "p_wrong", "p_suggested", "flagged"]
+    return rows[columns].sort_values("p_wrong", ascending=False, kind="stable", ignore_index=True)
+
+
+def _write(
+    folder: Path,
+    reading: Reading,
+    found: Conclusion,
+    summary: dict[str, Any],
+    model: Model,
+    details: Details,
+    preview: Preview | None,
+) -> Run:
+    table, train = _ranked(found.train), reading.train
+    sheet = Sheet(found.queue, reading.reviews.rows, train.ids, train.labels)
+    page = render_report(summary, table, sheet.ids, preview or previews(train))
     with new_entries(folder) as draft:
         write_csv(table, draft / "labels.csv")
         write_json(draft / "summary.json", summary, RUN_FORMAT)
         model.save(draft / "model")
+        details.save(draft)
+        write_csv(found.queue[QUEUE_COLUMNS], draft / "details" / "queue.csv")
+        if found.test is not None:
+            write_csv(_ranked(found.test), draft / "details" / "test_labels.csv")
         (draft / "report.html").write_text(page, encoding="utf-8", errors="backslashreplace")
     run = Run(folder)
-    _ = run.summary, run.labels  # read now, as a later fit may replace the files
+    _ = run.summary, run.labels, run.queue  # read now, as a later fit may replace the files
     return run
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #18dc588d
 def fit_examples(
-    train: Examples,
+    reading: Reading,
     folder: Path,
     inputs: Inputs,
     settings: dict[str, Any],  # for the summary; has the seed, the device and the names of the columns
     warnings: list[str],
-    test: Examples | None = None,
-    verified: tuple[np.ndarray, np.ndarray] | None = None,  # trusted labels, and the examples to drop
     preview: Preview | None = None,
     plan: Plan | None = None,  # of the network to train
     frozen: Inputs | None = None,  # the encoder that it starts from, or that guides it
 ) -> Run:
     "The part of `fit` that follows reading."
-    trusted, dropped = verified or read_trusted([], train.ids, "id")
-    device, seed = settings["device"], settings["seed"]
+    train, test, device, seed = reading.train, reading.test, settings["device"], settings["seed"]
     read = frozen.features if frozen else inputs.before_network if plan else inputs.features
     features = read(train, device, shared=True)
-    kept = ~dropped[features.rows]
+    kept = (reading.reviews.of("train").decision != "drop").to_numpy(bool)[features.rows]
     x: Any = features.x if kept.all() else take(features.x, np.flatnonzero(kept))
-    rows = features.rows[kept]
-    skipped = features.skipped + [
-        {"id": train.ids[row], "reason": "dropped in review"} for row in features.rows[~kept]
-    ]
-    given, trusted = train.labels[rows], trusted[rows]
+    rows, unread = features.rows[kept], features.skipped
+    skipped = unread + [{"id": train.ids[row], "reason": "dropped in review"} for row in features.rows[~kept]]
+    reviews = reading.usable("train", rows)
+    given, trusted = reviews.given_label.to_numpy(object), reviews.trusted_label.to_numpy(object)
     if len(rows) < len(train.ids) and len({*given, *trusted} - {None}) < 2:
         raise InputError(
             f"Fewer than two classes are left, as {len(skipped):,} examples are dropped or unreadable."
         )
-
     if not (inputs.takes_pictures or (inputs.network and not plan)):
         inputs = replace(inputs, width=x.shape[1])
 
-    def conclude() -> Run:
+    def finish() -> Run:
         fitted, (sample, sampled) = outcome.judged, outcome.familiar
         familiarity = Familiarity.of(
             sample, fitted.suggested_[sampled], outcome.head.linear, np.random.default_rng(seed)
         )
         columns = settings["id_column"], settings["label_column"]
         model = Model(inputs, task.classes.tolist(), outcome.head, outcome.transition, familiarity, *columns)
-        table = ranked_labels(fitted, given, np.array(train.ids, object)[rows])
         summary = findings(fitted, given, trusted, FEWEST_EXAMPLES * (2 if plan and plan.needs_halves else 1))
-        summary["n_fitted"] = int(task.taught.sum())
-        summary |= scores(model, test, tested) if test and tested else {}
-        summary |= {"skipped": skipped, "warnings": warnings} | provenance(inputs, settings)
-        kind = "images" if isinstance(train.content, list) else "table" if inputs.columns else "features"
-        summary["advice"] = advise(outcome, task, kind, summary["settings"])
-        page = render_report(summary, table, train.ids, preview or previews(train))
-        return _write(folder, table, summary, model, page)
+        held = Part(reading.usable("test", tested.rows), (fixed or tested).x, tested.x) if tested else None
+        found = conclude(outcome, task, Part(reviews, sample if isinstance(x, list) else x), held)
+        summary |= {
+            "n_fitted": int(task.taught.sum()),
+            "conflicts": reading.reviews.conflicts,
+        } | found.summary
+        summary |= {"test_skipped": tested.skipped} if tested else {}
+        summary |= {"task": "classification", "skipped": skipped, "warnings": warnings}
+        summary |= provenance(inputs, settings)
+        summary["advice"] = advise(outcome, task, reading.kind, summary["settings"])
+        details = reading.details(folder, {"train": unread, "test": summary.get("test_skipped", [])})
+        return _write(folder, reading, found, summary, model, details, preview)
 
     task = Task.of(given, trusted, seed, settings.get("down_sample", False))
     with ExitStack() as stack:
@@ -224,7 +290,8 @@ def fit_examples(
         else:
             outcome = frozen_outcome(x, task)
         tested = inputs.features(test, device, shared=True) if test else None
-        return from_first(conclude)
+        fixed = read(test, device, shared=True) if test and plan and not isinstance(x, list) else None
+        return from_first(finish)
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #ce1db32f
 def fit(
@@ -282,14 +349,19 @@ def fit(
         if id_column != "id" and not train.has_ids and labels is None and not trusted_files:
             raise InputError(f"The table has no column {id_column!r}. Check --id-column.")
         require_distinct(train.ids)
-        verified = read_trusted(trusted_files, train.ids, id_column)
         held = None if test is None else _read_test(test, labels, train, (id_column, names[0]))
-        _join_spellings(train.labels, verified[0], *([held.labels] if held else []))
-        _check_classes(train.labels, verified[0], names[0])
+        reviews = read_reviews(
+            trusted_files, catalogue(train, held), id_column, isinstance(train.content, list)
+        )
+        _join_spellings(reviews, train)
+        own = reviews.of("train")
+        _check_classes(train.labels, own.trusted_label.to_numpy(object), names[0])
         if unlabelled := [train.ids[row] for row in np.flatnonzero(pd.isna(train.labels))]:
             warn(f"{len(unlabelled):,} examples have no label, and get a suggested one: {some(unlabelled)}.")
         if down_sample:
-            warn_of_down_sampling(np.where(pd.notna(verified[0]), verified[0], train.labels)[~verified[1]])
+            warn_of_down_sampling(
+                own.trusted_label.fillna(own.given_label)[own.decision != "drop"].to_numpy()
+            )
         if plan := Plan.suited_to(train, flags, image_size) if flags.trains else None:
             inputs, frozen = _training_inputs(train, plan, image_size, device)
         else:
@@ -311,9 +383,11 @@ def fit(
             "device": device,
             "seed": int(seed),
         }
-        return fit_examples(
-            train, folder, inputs, settings, warnings, held, verified, plan=plan, frozen=frozen
+        sources = {"train": data, "test": test, "labels": labels}
+        reading = Reading(
+            train, held, reviews, sources | {f"trusted {i}": p for i, p in enumerate(trusted_files)}
         )
+        return fit_examples(reading, folder, inputs, settings, warnings, plan=plan, frozen=frozen)
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #0876f739
 def embed(

@@ -31,9 +31,9 @@ from ..base.files import check_writable, new_entries, read_json, write_json
 from ..base.progress import collect_warnings, log, warn
 from ..base.ranks import from_first, own_device, world_size
 from ..data.examples import Data, Examples, Location, read_examples, splits
+from ..data.hashes import fingerprints
 from ..data.labelled import ImageView
 from ..models.own_encoder import ENCODER_FORMAT, OwnEncoder, is_own_encoder
-from ..models.stored import fingerprints
 from ..training.callbacks import Callback
 from ..training.contrast import contrast_method
 from ..training.pretraining import pretrain_encoder

@@ -26,9 +26,11 @@ from ..base.errors import InputError, some
 from ..base.files import check_writable, new_entries, write_json
 from ..base.progress import collect_warnings, warn
 from ..data.examples import Data, Examples, Location, read_examples, require_distinct, splits
-from ..data.labels import read_trusted, spelling_variants
+from ..data.hashes import fingerprints
+from ..data.labels import spelling_variants
+from ..data.reviews import catalogue, read_reviews
 from ..data.tables import write_csv
-from ..models.stored import fingerprints, take
+from ..models.stored import take
 from ..probes.comparison import FOLDS, compare_features
 
 # %% ../../nbs/8_app/06_probing.ipynb #2861e3a1
@@ -41,7 +43,8 @@ def _trusted_examples(data: Data, files: list[Path], id_column: str) -> Examples
         data = parts[0]
     examples = read_examples(data, None, id_column)
     require_distinct(examples.ids)
-    labels = read_trusted(files, examples.ids, id_column)[0]
+    reviews = read_reviews(files, catalogue(examples), id_column, isinstance(examples.content, list))
+    labels = reviews.examples.trusted_label.to_numpy(object)
     rows, content, joined = np.flatnonzero(pd.notna(labels)), examples.content, spelling_variants(labels)
     if isinstance(content, list):
         rows = rows[np.sort(np.unique(fingerprints(take(content, rows)), return_index=True)[1])]

@@ -25,7 +25,7 @@ from ..models.own_encoder import is_own_encoder
 
 # %% ../../nbs/8_app/02_run.ipynb #050c7fed
 RUN_FORMAT = 1
-_ENTRIES = ("labels.csv", "summary.json", "model", "report.html")
+_ENTRIES = ("labels.csv", "summary.json", "model", "report.html", "details")
 
 
 def spare_inputs(outputs: list[Path], inputs: list[Any]) -> None:
@@ -57,12 +57,26 @@ def check_run_folder(folder: Path, inputs: list[Any]) -> None:
             f"{folder} is not a run folder, and its {some(taken)} would be replaced. "
             "Give --out another folder."
         )
+    if "details" in taken and not (folder / "details" / "details.json").is_file():
+        raise InputError(f"{folder / 'details'} is not part of the run, and would be replaced. Rename it.")
 
 # %% ../../nbs/8_app/02_run.ipynb #31b2f4b6
+def _read_ranked(path: Path) -> pd.DataFrame:
+    table = read_table(path, ["given_label"]).astype(object)
+    table["given_label"] = table.given_label.where(table.given_label != "", None)
+    for name in ("p_wrong", "p_suggested"):
+        table[name] = table[name].replace("", np.nan).astype(float)
+    if "flagged" in table:
+        table["flagged"] = table.flagged.str.lower() == "true"
+    table.attrs = {}
+    return table.infer_objects()
+
+# %% ../../nbs/8_app/02_run.ipynb #08cecc92
 class Run:
     """A fitted classifier with its verdict on the labels. `fit` and `load` return one.
 
     - `labels`: the DataFrame of `labels.csv`, most suspect first, with ids and labels as text
+    - `queue`: the examples to review, as a DataFrame
     - `summary`: the dict of `summary.json`
     - `folder`, `report`: the paths of the run and of its page
     """
@@ -89,13 +103,15 @@ class Run:
     @cached_property
     def labels(self) -> pd.DataFrame:
         "The content of `labels.csv`, most suspect first. Ids and labels are text."
-        table = read_table(self.folder / "labels.csv", ["given_label"]).astype(object)
-        table["given_label"] = table.given_label.where(table.given_label != "", None)
-        for name in ("p_wrong", "p_suggested"):
-            table[name] = table[name].replace("", np.nan).astype(float)
-        table["flagged"] = table.flagged.str.lower() == "true"
-        table.attrs = {}
-        return table.infer_objects()
+        return _read_ranked(self.folder / "labels.csv")
+
+    @cached_property
+    def queue(self) -> pd.DataFrame:
+        "The examples to review, in the report's order. With a column `label` added, it is a trusted file."
+        if not (path := self.folder / "details" / "queue.csv").exists():
+            raise InputError(f"{self.folder} was stored without a queue. Fit again to get one.")
+        header, _, rows = path.read_text(encoding="utf-8-sig").partition("\n")
+        return _read_ranked(path) if rows else pd.DataFrame(columns=header.split(","))
 
     @property
     def report(self) -> Path:
@@ -108,6 +124,8 @@ class Run:
         out: Location | None = None,  # a CSV file to write as well
         *,
         labels: Location | None = None,  # a label file for the new data
+        label_column: str | None = None,  # by default as in the fit
+        id_column: str | None = None,
         probabilities: bool = False,  # add a column `prob_CLASS` for each class
         device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     ) -> pd.DataFrame:  # id, label, confidence, unfamiliar; with labels also given_label, p_wrong
@@ -115,7 +133,11 @@ class Run:
         model, target = self._model, None if out is None else Path(out).expanduser()
         if target:
             check_out_file(target, ".csv", [data, labels, *(self.folder / name for name in _ENTRIES)])
-        examples = read_examples(data, labels, model.id_column, model.label_column)
+        examples = read_examples(
+            data, labels, id_column or model.id_column, label_column or model.label_column
+        )
+        if label_column and pd.isna(examples.labels).all():
+            raise InputError(f"The data has no labels in a column {label_column!r}. Check --label-column.")
         features = model.inputs.features(examples, device)
         table = model.predictions(features.x, examples.labels[features.rows], probabilities)
         table.insert(0, "id", [examples.ids[row] for row in features.rows])

@@ -15,11 +15,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .inputs import Features, Inputs
-from .model import Model
+from .inputs import Inputs
 from ..base.errors import some
 from ..base.progress import warn
-from ..data.examples import Examples
 from ..probes.classifier import RobustClassifier
 
 # %% ../../nbs/8_app/03e_summary.ipynb #d2c47d88
@@ -53,16 +51,6 @@ def findings(fitted: RobustClassifier, given: np.ndarray, trusted: np.ndarray, f
         ],
         "head": fitted.choices_,
     }
-
-
-def scores(model: Model, test: Examples, features: Features) -> dict[str, Any]:
-    "How the model does on the test data."
-    table = model.predictions(features.x, test.labels[features.rows])
-    found: dict[str, Any] = {"test_skipped": features.skipped}
-    if "given_label" in table:
-        table = table.dropna(subset="given_label")
-        found |= {"test_accuracy": float((table.label == table.given_label).mean()), "n_test": len(table)}
-    return found
 
 
 def provenance(inputs: Inputs, settings: dict[str, Any]) -> dict[str, Any]:

@@ -29,8 +29,9 @@ from ..base.device import pick_device
 from ..base.errors import InputError
 from ..base.progress import warn
 from ..base.ranks import from_first, own_device, share_out
+from ..data.hashes import fingerprints
 from ..models.own_encoder import OwnEncoder
-from ..models.stored import Raw, StoredNetwork, body_features, fingerprints
+from ..models.stored import Raw, StoredNetwork, body_features
 from ..probes.head import Head
 from ..probes.lift import Lift
 from ..probes.transition import Labels

@@ -20,12 +20,13 @@ from .inputs import Inputs, own_encoder
 from ..base.device import pick_device
 from ..base.errors import InputError
 from ..data.examples import Examples
+from ..data.hashes import fingerprints
 from ..data.images import Picture, typical_side
 from ..data.parts import Preprocessing
 from ..models.checkpoints import Checkpoint
 from ..models.encoder import choose_encoder, encoder_size
 from ..models.own_encoder import OwnEncoder, is_own_encoder
-from ..models.stored import StoredNetwork, fingerprints
+from ..models.stored import StoredNetwork
 from ..training.names import find_method
 
 # %% ../../nbs/8_app/03a_training_plan.ipynb #5f0d7329

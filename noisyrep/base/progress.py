@@ -41,9 +41,11 @@ _collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 def warn(message: str) -> None:
-    "Tell the user about something doubtful that does not stop the work."
+    "Tell the user about something doubtful that does not stop the work; within one job, only once."
+    if message in ((messages := _collected.get()) or ()):
+        return
     log.warning(message)
-    if (messages := _collected.get()) is not None:
+    if messages is not None:
         messages.append(message)
 
 

@@ -9,18 +9,16 @@ from __future__ import annotations
 __all__ = []
 
 # %% ../../nbs/4_models/22_stored.ipynb #87a6274b
-import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from ..base.errors import InputError, first_line
 from ..base.progress import progress
-from ..data.images import Picture, Unreadable, decode, read_bytes
+from ..data.images import Picture
 from ..data.parts import Preprocessing
 
 # %% ../../nbs/4_models/22_stored.ipynb #67cf0828
@@ -30,20 +28,6 @@ Raw = list[Picture] | np.ndarray
 def take(raw: Raw, rows: np.ndarray) -> Raw:
     "Some of the examples, by their positions."
     return [raw[row] for row in rows] if isinstance(raw, list) else raw[rows]
-
-
-def fingerprints(raw: Raw) -> np.ndarray:
-    "A number for each example's content. A file that cannot be read goes by its name."
-
-    def content(item: Picture | np.ndarray) -> bytes:
-        if isinstance(item, np.ndarray):
-            return item.astype("<f8").tobytes()
-        try:
-            return decode(item, 0).tobytes() if isinstance(item, Image.Image) else read_bytes(item)
-        except Unreadable:
-            return ascii(item).encode()
-
-    return np.frombuffer(b"".join(hashlib.sha256(content(item)).digest()[:8] for item in raw), "<i8")
 
 # %% ../../nbs/4_models/22_stored.ipynb #c4f25991
 _FURTHEST = 10  # standard deviations; an outlier beyond them would upset a whole batch
