@@ -16,7 +16,7 @@ from sklearn.model_selection import train_test_split
 
 from .inputs import Inputs
 from .pipeline import Reading, fit_examples
-from .report import thumbnail
+from .previews import Previews
 from .run import check_run_folder
 from ..base.progress import collect_warnings
 from ..data.examples import Examples
@@ -37,10 +37,11 @@ def run_demo(folder: Path) -> str:
     )
     given = np.where(rng.random(len(x)) < 0.3, mistakes, truth)
 
-    def picture(row: int) -> dict[str, str]:
-        image = Image.fromarray((255 - x[row].reshape(8, 8) * 255 / 16).astype(np.uint8))
-        return thumbnail(image.resize((96, 96), Image.Resampling.NEAREST))
+    def pictures(rows: np.ndarray) -> list[Image.Image]:
+        pixels = (255 - rows.reshape(-1, 8, 8) * 255 / 16).astype(np.uint8)
+        return [Image.fromarray(digit).resize((96, 96), Image.Resampling.NEAREST) for digit in pixels]
 
+    preview = Previews({"train": pictures(x), "test": pictures(x_test)})
     train, test = (
         Examples(list(map(str, range(len(y)))), label_array(y), z) for z, y in [(x, given), (x_test, y_test)]
     )
@@ -53,7 +54,7 @@ def run_demo(folder: Path) -> str:
     }
     with collect_warnings() as warnings:
         reading = Reading(train, test, read_reviews([], catalogue(train, test), "id", images=False))
-        run = fit_examples(reading, folder, Inputs(), settings, warnings, picture)
+        run = fit_examples(reading, folder, Inputs(), settings, warnings, preview)
 
     flagged = run.labels[run.labels.flagged]
     rows, wrong = flagged.id.astype(int).to_numpy(), given != truth

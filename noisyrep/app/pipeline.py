@@ -28,7 +28,8 @@ from .flags import Flags
 from .frozen_path import Task, frozen_outcome, warn_of_down_sampling
 from .inputs import Inputs
 from .model import Model
-from .report import Preview, previews, render_report
+from .previews import Previews, previews
+from .report import render_report
 from .run import RUN_FORMAT, Run, check_out_file, check_run_folder
 from .sheet import QUEUE_COLUMNS, Sheet
 from .summary import findings, provenance
@@ -210,11 +211,11 @@ def _write(
     summary: dict[str, Any],
     model: Model,
     details: Details,
-    preview: Preview | None,
+    preview: Previews | None,
 ) -> Run:
     table, train = _ranked(found.train), reading.train
     sheet = Sheet(found.queue, reading.reviews.rows, train.ids, train.labels)
-    page = render_report(summary, table, sheet.ids, preview or previews(train))
+    page = render_report(summary, table, sheet, preview or previews(train, reading.test))
     with new_entries(folder) as draft:
         write_csv(table, draft / "labels.csv")
         write_json(draft / "summary.json", summary, RUN_FORMAT)
@@ -235,7 +236,7 @@ def fit_examples(
     inputs: Inputs,
     settings: dict[str, Any],  # for the summary; has the seed, the device and the names of the columns
     warnings: list[str],
-    preview: Preview | None = None,
+    preview: Previews | None = None,
     plan: Plan | None = None,  # of the network to train
     frozen: Inputs | None = None,  # the encoder that it starts from, or that guides it
 ) -> Run:
