@@ -1,20 +1,64 @@
+import numpy as np
 import pandas as pd
 
 import noisyrep
+from noisyrep.app import report
+from noisyrep.app.charts import notebook_html
+from noisyrep.app.previews import Previews
+from noisyrep.app.sheet import Sheet
 
 
-def opened(browser, run, width=1200):
-    page, requests = browser.new_page(viewport={"width": width, "height": 800}), []
+def opened(browser, path, width=1200):
+    "`browser` may be a context, whose pages share their storage."
+    page, requests, errors = browser.new_page(), [], []
+    page.set_viewport_size({"width": width, "height": 800})
+    page.set_default_timeout(20_000)
     page.on("request", lambda request: requests.append(request.url))
-    page.goto(run.report.as_uri())
-    assert [url for url in requests if not url.startswith("data:")] == [run.report.as_uri()]
+    page.on("pageerror", lambda error: errors.append(error))
+    page.goto(path.as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()] and not errors
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     return page
 
 
+def made_up(classes, n=12, **summary):
+    "What `render_report` takes. Row i has class i and is thought to be class i + 1; each third is audited."
+    labels = np.array([classes[i % len(classes)] for i in range(n + 2)], object)
+    table = pd.DataFrame(
+        {
+            "id": [f"row {i}" for i in range(n)],
+            "given_label": labels[:n],
+            "suggested_label": labels[1:-1],
+            "p_wrong": 0.75,
+            "p_suggested": 0.7,
+            "flagged": True,
+        }
+    )
+    queue = table.assign(
+        part=np.where(np.arange(n) % 3 == 2, "audit", "errors"),
+        split="train",
+        hash=[f"h{i:016x}" for i in range(n)],
+        other_label=labels[1:-1],
+        row=range(n),
+        neighbours=[[(i + 1) % n] for i in range(n)],
+    )
+    usual = {"n_examples": n, "classes": classes, "noise_rate": 0.25, "n_flagged": n, "n_trusted": 0}
+    usual |= {"transition": [], "skipped": [], "versions": {"noisyrep": "0"}}
+    usual["head"] = {"radial_features": 0, "forest": False, "cluster_trust": 0}
+    usual["settings"] = {"data": "made up", "encoder": None, "columns": [], "seed": 0}
+    earlier = pd.DataFrame(columns=["id", "label", "source", "decision", "reviewer", "hash", "split"])
+    sheet = Sheet(queue, earlier, table.id.tolist(), labels[:n])
+    return usual | summary, table, sheet, Previews({"train": pd.DataFrame({"size": range(n)})})
+
+
+def written(path, *inputs):
+    path.write_text(report.render_report(*inputs), encoding="utf-8")
+    return path
+
+
 def test_the_report_shows_the_run(browser, photos, encoder, tmp_path):
     run = noisyrep.fit(photos, tmp_path / "run", encoder=encoder)
-    page = opened(browser, run)
+    page = opened(browser, run.report)
     assert page.inner_text("#noise-rate") == f"{run.summary['noise_rate']:.1%}"
     assert page.locator(".heat tr", has=page.locator("[scope=row][title=red]")).locator(
         "td"
@@ -25,22 +69,57 @@ def test_the_report_shows_the_run(browser, photos, encoder, tmp_path):
     )
     assert "About 20% of the 90 labels" in page.inner_text("#advice") and advice["path"] == "frozen"
     assert page.locator("#noisiest tr").count() == 4
-    pictures = page.evaluate("[...document.images].map(image => [image.alt, image.naturalWidth])")
-    assert pictures == [[name, 24] for name in run.labels.id[:18]]
+    accuracy = run.summary["evidence"]["accuracy"]["model"]
+    assert f"{accuracy['low']:.1%} to {accuracy['high']:.1%}" in page.inner_text("#evidence")
+
+    sizes = "images => Promise.all(images.map(i => i.decode().then(() => [i.alt, i.naturalWidth])))"
+    suspects = run.queue.query("part == 'errors' and p_wrong > 0.5").id.tolist()
+    assert len(suspects) > 10 and set(suspects) <= set(run.labels.id[:18])
+    assert page.locator("#suspects img").evaluate_all(sizes) == [[name, 24] for name in suspects]
+    page.locator("#suspects a").nth(3).click()
+    shown = page.locator("#card img").evaluate_all(sizes)
+    assert shown[0] == [suspects[3], 24] and [width for _, width in shown[1:]] == [24] * 4
+    colours = {name.split("/")[1].split("-")[0] for name, _ in shown}
+    assert colours == {page.inner_text("#fix")}
+    page.close()
 
 
-def test_names_stay_text_on_a_narrow_screen(browser, blobs, tmp_path):
-    names = {
-        "007": "<script>document.title='x'</script>",
-        "NA": '"><img src=x>',
-        "None": "=SUM(A1)" + "x" * 90,
-    }
-    table = pd.DataFrame(blobs[0], columns=[f"<b>{i}" for i in range(5)]).assign(
-        label=pd.Series(blobs[2]).map(names)
+def test_numbers_annotators_and_duplicates_are_shown(browser, tmp_path):
+    def about(value):
+        return {"value": value, "low": value / 2, "high": 2 * value}
+
+    accuracy = {"source": "test", "n": 9, "metric": "mae", "about": "As given.", "recall": []}
+    accuracy |= {"model": about(0.5), "plain": None, "gain": None}
+    summary, table, sheet, preview = made_up(
+        [1.5, 20.0, 300.25],
+        task="regression",
+        test_error={"mae": 0.5, "rmse": 0.7},
+        bias=-2.0,
+        evidence={"accuracy": accuracy, "noise_rate": None, "remaining": None, "unknown": ["<i>Much</i>."]},
+        annotators=[{"name": "Ann", "n": 9, "error_rate": 0.1}, {"name": "<b>", "n": 3, "error_rate": 0.4}],
+        consensus={"error_rate": 0.03, "n_changed": 2},
+        duplicates={"n_groups": 1, "n_examples": 2, "n_conflicts": 1, "n_leaks": 0},
     )
-    run = noisyrep.fit(table, tmp_path / "run")
-    page = opened(browser, run, width=360)
-    assert page.locator("script, img, dt b").count() == 0
-    assert (
-        set(page.locator(".given").all_text_contents()) == set(names.values()) == set(run.labels.given_label)
-    )
+    del summary["classes"], summary["transition"], summary["head"]
+    copies = sheet.queue[:2].assign(group=0, kind="near", conflict=True, leak=False)
+    sheet = Sheet(sheet.queue, sheet.earlier, sheet.ids, sheet.labels, copies)
+    page = opened(browser, written(tmp_path / "a.html", summary, table, sheet, preview), width=360)
+    assert page.locator(".scatter circle").count() == 12 and page.locator(".heat").count() == 0
+    assert "0.25 to 1" in page.inner_text("#evidence") and "<i>Much</i>." in page.inner_text("#unknown")
+    assert page.locator("#annotators td:first-child").all_inner_texts() == ["<b>", "Ann"]
+    assert page.inner_text("#duplicates .group p") == "2 near copies labels differ"
+    assert page.locator("#duplicates .tile b").all_inner_texts() == ["1.5", "20"]
+
+    page.goto("about:blank")
+    page.set_content(f"<h2>Outside</h2>{notebook_html(summary, table)}")
+    assert page.locator("script").count() == 0 and "2 too low" in page.inner_text(".noisyrep")
+    assert page.evaluate("getComputedStyle(document.querySelector('h2')).fontSize") == "24px"
+    page.close()
+
+
+def test_the_page_keeps_to_its_budget(monkeypatch):
+    summary, table, sheet, _ = made_up(["a", "b"], n=150)
+    wide = Previews({"train": pd.DataFrame([["<é>" * 100] * 50] * 150)})
+    monkeypatch.setattr(report, "_PAGE_BYTES", 1_200_000)
+    page = report.render_report(summary, table, sheet, wide)
+    assert 250_000 < len(page.encode()) <= 1_200_000

@@ -219,7 +219,7 @@ function picture(example) {
 }
 
 function opinion(item) {
-  if (item.part === "audit") return "Drawn at random, to measure the noise. The model's opinion is hidden, so that it cannot sway you.";
+  if (item.part === "audit") return "Drawn at random. The model's opinion is hidden, so that it cannot sway you.";
   const sure = item.sure === null ? "" : `, and is ${percent(item.sure)} sure`;
   if (item.given === null) return `This has no label. The model suggests ${item.fix}${sure}.`;
   const wrong = item.wrong === null ? "" : `${percent(item.wrong)} chance that ${item.given} is wrong. `;
@@ -283,7 +283,8 @@ function drawCard(item, list) {
   text("part", PARTS.get(item.part));
   text("position", `· ${commas(list.indexOf(item) + 1)} of ${commas(list.length)}`);
   text("decided", record ? `✓ ${verdict(item)}` : "");
-  text("name", ($("name").title = item.id));
+  text("name", `id ${item.id}`);
+  $("name").title = item.id;
   text("opinion", opinion(item));
   text("given", item.given ?? "none");
   text("fix", item.fix ?? (item.part === "audit" ? "hidden" : "none"));

@@ -1,0 +1,209 @@
+"The review in a browser, from the first key to the refit."
+
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+from test_report import made_up, opened, written
+
+import noisyrep
+from noisyrep.app import report
+from noisyrep.app.previews import Previews
+from noisyrep.data.tables import read_table, write_csv
+
+PETS = ["cat", "dog", "fox", "owl"]
+
+
+@pytest.fixture
+def context(browser):
+    context = browser.new_context()
+    yield context
+    context.close()
+
+
+def press(page, keys):
+    for key in keys.split():
+        page.keyboard.press(key)
+
+
+def enter(page, key, text):
+    press(page, key)
+    page.keyboard.insert_text(text)
+    press(page, "Enter")
+
+
+def current(page):
+    return page.get_attribute("#name", "title")
+
+
+def saved(page, folder):
+    with page.expect_download() as download:
+        press(page, "s")
+    download.value.save_as(path := folder / download.value.suggested_filename)
+    press(page, "Escape")
+    return path
+
+
+def test_a_refit_honours_each_decision(context, blobs, tmp_path):
+    data = pd.DataFrame(blobs[0]).assign(label=blobs[2])
+    run = noisyrep.fit(data, tmp_path / "run")
+    page, suspects = opened(context, run.report), run.queue[run.queue.part == "errors"]
+    page.fill("#reviewer", "Ann")
+    press(page, "Enter r f")
+    size, errors = len(suspects), round(suspects.p_wrong.sum())
+    assert page.inner_text("#expect") == f"Check these {size}, find about {errors} errors."
+
+    accepted, kept, picked, named, dropped, unsure, undone = suspects[:7].itertuples()
+    third = ({*blobs[2]} - {picked.given_label, picked.suggested_label}).pop()
+    press(page, "a k")
+    enter(page, "p", third.lower())
+    enter(page, "n", "=new, kind")
+    press(page, "d u d")
+    page.reload()
+    assert page.inner_text("#done") == f"7 of {size} decided, 3 errors found"
+    press(page, "z")
+    assert current(page) == undone.id
+    press(page, "f f" if "teach" in set(run.queue.part) else "f")
+    audited = current(page)
+    press(page, "k")
+    file = saved(page, tmp_path)
+
+    rows = read_table(file).set_index("id")
+    assert rows.decision.to_dict() == dict.fromkeys(
+        [accepted.id, kept.id, picked.id, named.id, audited], "label"
+    ) | {dropped.id: "drop", unsure.id: "unsure"}
+    assert rows.source.tolist() == ["queue"] * 6 + ["audit"] and set(rows.reviewer) == {"Ann"}
+    again = noisyrep.fit(data, tmp_path / "run", trusted=file)
+    labels = again.labels.set_index("id")
+    assert labels.suggested_label[[accepted.id, kept.id, picked.id, named.id]].tolist() == [
+        accepted.suggested_label,
+        kept.given_label,
+        third,
+        "=new, kind",
+    ]
+    assert dropped.id not in labels.index and labels.flagged[unsure.id]
+    assert (again.summary["n_trusted"], again.summary["evidence"]["n_audit"]) == (5, 1)
+
+    press(page, "f f")
+    unsaved = current(page)
+    press(page, "u")
+    page.reload()
+    assert page.inner_text("#tally") == "1 decision, 1 not saved"
+    assert sorted(read_table(saved(page, tmp_path)).id) == sorted([*rows.index, unsaved])
+
+
+def test_names_stay_text_on_a_narrow_screen(context, tmp_path):
+    names = ["</script><script>document.title='x'</script>", '"><img src=x>', "=SUM(A1)" + "x" * 90]
+    names += ["__proto__", "'=quoted", "-1.5", "'-1", "@a;b", "two\nlines", "<!--<script>", "猫", "NA"]
+    summary, table, sheet, _ = made_up(names)
+    sheet = replace(sheet, queue=sheet.queue.assign(id=names))
+    preview = Previews({"train": pd.DataFrame({"<b>": names})})
+    page = opened(context, written(tmp_path / "a.html", summary, table, sheet, preview), width=360)
+    page.click("#invitation a")
+    for name in names:
+        assert page.evaluate("[$('given').textContent, document.documentElement.scrollWidth]") == [name, 360]
+        press(page, "k")
+    press(page, "o")
+    assert page.locator("#grid .given").all_text_contents() == names
+    assert page.locator("img, dt b, main script").count() == 0 and page.title() == "Label report: made up"
+
+    file = saved(page, tmp_path)
+    write_csv(rows := read_table(file), tmp_path / "ours.csv")
+    assert rows.id.tolist() == rows.label.tolist() == names
+    assert file.read_bytes() == (tmp_path / "ours.csv").read_bytes()
+
+
+def test_filters_the_audit_and_the_overview(context, tmp_path):
+    page = opened(context, written(tmp_path / "a.html", *made_up(PETS)))
+    press(page, "r")
+    assert page.inner_text("#expect") == "Check these 12, find about 7 errors."  # 8 × 0.75 + 4 × 0.25
+    enter(page, "x", "cat → d")
+    assert page.inner_text("#expect") == "Check these 2, find about 2 errors."  # row 8 is of the audit
+    press(page, "a")
+    page.keyboard.down("ArrowLeft")
+    assert page.inner_text("#decided") == "✓ changed to dog"
+    press(page, "3")
+    page.keyboard.down("d")
+    press(page, "z")
+    page.keyboard.down("d")  # held, so that it repeats
+    page.keyboard.up("d")
+    assert (current(page), page.is_hidden("#decided")) == ("row 4", True)
+
+    page.click("[data-part=audit]")
+    press(page, "a ArrowRight")
+    assert current(page) == "row 2" and page.inner_text("#done").startswith("0 of 4")
+    assert "owl" not in page.inner_text("#stage") + page.inner_text("#facts") + page.inner_text("#choices")
+    press(page, "k f o")
+    assert page.locator("#grid .tile").count() == 10  # two rows of the audit are not due yet
+    press(page, "ArrowRight ArrowRight u Enter")
+    assert current(page) == "row 4" and page.is_visible("#card")
+    page.click("[data-do=drop]")
+    assert read_table(saved(page, tmp_path))[["id", "label", "decision"]].to_numpy().tolist() == [
+        ["row 0", "fox", "label"],
+        ["row 2", "fox", "label"],
+        ["row 3", "", "unsure"],
+        ["row 4", "", "drop"],
+    ]
+
+
+def test_thousands_of_classes_and_numbers_are_typed(context, tmp_path):
+    page = opened(context, written(tmp_path / "a.html", *made_up([f"Héron {i}" for i in range(3000)])))
+    press(page, "r")
+    enter(page, "p", "2999 heron")
+    enter(page, "n", "héron 17")
+    enter(page, "p", "egret")
+    assert page.is_visible("#picker")  # a failed search makes no class
+    press(page, "ArrowDown Enter")
+    assert read_table(saved(page, tmp_path)).label.tolist() == ["Héron 2999", "Héron 17", "egret"]
+
+    page.goto(written(tmp_path / "b.html", *made_up([0.123456789, 20 / 3], task="regression")).as_uri())
+    press(page, "r a ArrowRight k")
+    for unclear in ("1,250", "tall"):
+        enter(page, "p", unclear)
+        assert page.is_visible("#picker")
+        press(page, "Escape")
+    enter(page, "p", "-2,5")
+    assert read_table(saved(page, tmp_path)).label.tolist() == ["6.667", "0.123456789", "-2.5"]
+
+
+def test_tabs_share_decisions_and_data_sets_do_not(context, tmp_path):
+    summary, table, sheet, preview = made_up(PETS)
+    first, second = (opened(context, written(tmp_path / "a.html", *made_up(PETS))) for _ in range(2))
+    press(first, "r a")
+    press(second, "r ArrowRight d")
+    for page in (first, second):
+        expect(page.locator("#tally")).to_have_text("2 decisions, 2 not saved")
+    assert read_table(saved(first, tmp_path)).decision.tolist() == ["label", "drop"]
+
+    other_rows = Previews({"train": -preview.content["train"]})
+    for other in (made_up(PETS[::-1]), (summary, table, sheet, other_rows)):
+        written(tmp_path / "a.html", *other)
+        first.reload()
+        assert first.inner_text("#done").startswith("0 of 12")
+
+    # A second reviewer disputes the saved answer, and a new decision replaces both.
+    earlier = read_table(tmp_path / "trusted.csv")
+    earlier = pd.concat([earlier, earlier[:1].assign(label="owl", reviewer="Bo")])
+    answers = [{"reviewer": "", "answer": "dog"}, {"reviewer": "Bo", "answer": "owl"}]
+    summary["conflicts"] = [{"id": "row 0", "split": "train", "answers": answers}]
+    written(tmp_path / "a.html", summary, table, replace(sheet, earlier=earlier), preview)
+    first.reload()
+    assert "Bo: owl" in first.inner_text("#answers")
+    press(first, "k")
+    assert read_table(saved(first, tmp_path)).set_index("id").label.tolist() == ["", "cat"]
+
+
+def test_a_full_store_and_a_full_page_are_announced(context, tmp_path, monkeypatch):
+    summary, table, sheet, preview = made_up(PETS)
+    earlier = pd.DataFrame("x" * 100, range(2), sheet.earlier.columns)
+    monkeypatch.setattr(report, "_EARLIER_BYTES", 1000)
+    path = written(tmp_path / "a.html", summary, table, replace(sheet, earlier=earlier), preview)
+    page = opened(context, path)
+    press(page, "r a")
+    assert page.is_hidden("#no-storage") and "pass both files" in page.inner_text("#new-only")
+    page.evaluate("() => { Storage.prototype.setItem = () => { throw new DOMException('full') } }")
+    press(page, "k")
+    assert page.is_visible("#no-storage")
+    file = saved(page, tmp_path)
+    assert (file.name, read_table(file).label.tolist()) == ("trusted-new.csv", ["dog", "dog"])
