@@ -3,11 +3,12 @@
 The findings are made up, as only their amount matters: a full queue of 1,000 whose neighbours all differ,
 20,000 earlier reviews, and duplicates. The examples are features, a table of 200 columns with long text, or
 12-megapixel photos: crops of scikit-learn's two sample photos, enlarged and given a sensor's grain. A few
-files stand for all photos, and each use of one is read and encoded afresh. `write_s` is with their small
+files stand for all photos, and each use of one is encoded afresh. `write_s` is with their small
 copies in the cache, and `uncached_photo_ms` is what a photo costs without one.
 
-`open_s` runs from navigation until the first example can be decided, in a new headless Chromium page.
-`key_ms` is the mean time that the page takes over a decision. Run it on an idle machine.
+`open_s` runs from navigation until the first example can be decided, in a new headless Chromium page, and
+`open_cpu_s` is the processor time that the page has used by then. `key_ms` is the mean time that it takes
+over a decision. Run it on an idle machine.
 """
 
 import argparse
@@ -28,6 +29,8 @@ from sklearn.datasets import load_sample_images
 from noisyrep.app.previews import Previews
 from noisyrep.app.report import render_report
 from noisyrep.app.sheet import Sheet
+from noisyrep.data.examples import Examples
+from noisyrep.data.hashes import content_hashes
 from noisyrep.models.miniatures import Miniatures
 
 QUEUE, SHOWN, EARLIER, CLASSES = 1000, 5000, 20_000, 5000
@@ -86,16 +89,25 @@ def wide_table(rng: np.random.Generator) -> pd.DataFrame:
 
 
 def in_browser(browser: Browser, path: Path) -> dict[str, float]:
-    opens, keys = [], []
+    opens, cpu, keys = [], [], []
     for _ in range(3):
         page = browser.new_page()
+        tools = page.context.new_cdp_session(page)
+        tools.send("Performance.enable")
         page.goto(f"{path.as_uri()}#review")
         assert page.is_visible("#card")
         opens.append(page.evaluate("new Promise(r => requestAnimationFrame(() => r(performance.now())))"))
+        cpu += [
+            m["value"] for m in tools.send("Performance.getMetrics")["metrics"] if m["name"] == "ProcessTime"
+        ]
         keys.append(page.evaluate(DECIDE))
         assert page.inner_text("#done").startswith("50 of")
         page.close()
-    return {"open_s": round(median(opens) / 1000, 2), "key_ms": round(median(keys), 1)}
+    return {
+        "open_s": round(median(opens) / 1000, 2),
+        "open_cpu_s": round(median(cpu), 2),
+        "key_ms": round(median(keys), 1),
+    }
 
 
 def main() -> None:
@@ -119,9 +131,11 @@ def main() -> None:
             "table": wide_table(rng),
             "photos": [files[i % len(files)] for i in range(SHOWN)],
         }
+        hashes = content_hashes(Examples([], np.empty(0), files)).tolist() * (SHOWN // len(files) + 1)
         for kind, content in contents.items():
             start, cpu = time.perf_counter(), time.process_time()
-            path.write_text(render_report(*inputs, Previews({"train": content})), encoding="utf-8")
+            preview = Previews({"train": content}, {"train": hashes})
+            path.write_text(render_report(*inputs, preview), encoding="utf-8")
             row = {"examples": kind, "rows": options.rows, "mb": round(path.stat().st_size / 1e6, 1)}
             row["write_s"] = round(time.perf_counter() - start, 1)
             row["write_cpu_s"] = round(time.process_time() - cpu, 1)

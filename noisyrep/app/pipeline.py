@@ -215,7 +215,9 @@ def _write(
 ) -> Run:
     table, train = _ranked(found.train), reading.train
     sheet = Sheet(found.queue, reading.reviews.rows, train.ids, train.labels)
-    page = render_report(summary, table, sheet, preview or previews(train, reading.test))
+    page = render_report(
+        summary, table, sheet, preview or previews(train, reading.test, reading.reviews.examples)
+    )
     with new_entries(folder) as draft:
         write_csv(table, draft / "labels.csv")
         write_json(draft / "summary.json", summary, RUN_FORMAT)

@@ -13,7 +13,7 @@ import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -39,22 +39,22 @@ _STEPS = [  # the side of an image under review, the side of any other, and the 
     (128, 48, 30),
     (64, 32, 30),
 ]
+_Wanted = tuple[Picture, bytes | None, bool]  # an image, its digest if known, and whether it is under review
 
 
-def _address(miniatures: Miniatures, step: int, wanted: tuple[Picture, bool]) -> str:
-    (picture, is_large), (large, small, quality) = wanted, _STEPS[step]
+def _address(miniatures: Miniatures, step: int, wanted: _Wanted) -> str:
+    (picture, digest, is_large), (large, small, quality) = wanted, _STEPS[step]
     try:
-        image = miniatures(picture)
+        image = miniatures(picture, large if is_large else small, digest)
     except Unreadable:
         return ""
     is_tiny, file = max(image.size) <= 96 and step == 0, io.BytesIO()  # it has no detail to spare
-    image.thumbnail((large, large) if is_large else (small, small))
     kind = "png" if is_tiny and is_large else "webp"
     image.save(file, kind, quality=90 if is_tiny else quality, method=2)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _images(wanted: list[tuple[Picture, bool]], budget: float) -> list[str]:
+def _images(wanted: list[_Wanted], budget: float) -> list[str]:
     miniatures, sample = Miniatures(), wanted[:: max(1, len(wanted) // 60)]
     with closing(miniatures.cache), ThreadPoolExecutor(cores()) as pool:
         for step in range(len(_STEPS)):
@@ -97,6 +97,10 @@ class Previews:
     "The content of the examples, by split."
 
     content: dict[str, Any]
+    hashes: dict[str, Any] = field(default_factory=dict)  # each example's, as reviews name it
+
+    def _digest(self, split: str, row: int) -> bytes | None:
+        return bytes.fromhex(self.hashes[split][row][1:]) if split in self.hashes else None
 
     def __call__(
         self,
@@ -109,7 +113,10 @@ class Previews:
         names: list[str] = []
         if isinstance(train, list):
             large = set(examples[:n_large])
-            wanted = [(self.content[split][row], (split, row) in large) for split, row in alike]
+            wanted = [
+                (self.content[split][row], self._digest(split, row), (split, row) in large)
+                for split, row in alike
+            ]
             shown = dict(zip(alike, _images(wanted, budget), strict=True))
         elif isinstance(train, pd.DataFrame) and train.shape[1]:
             for width, length in ((40, 200), (30, 60), (16, 40), (8, 24), (4, 12)):
@@ -140,6 +147,7 @@ class Previews:
         return f"{len(content)}-{digest.hexdigest()}"
 
 
-def previews(train: Examples, test: Examples | None = None) -> Previews:
-    "How to show the examples of a run."
-    return Previews({"train": train.content} | ({"test": test.content} if test else {}))
+def previews(train: Examples, test: Examples | None, known: pd.DataFrame) -> Previews:
+    "How to show the examples of a run; `known` is their `catalogue`."
+    content = {"train": train.content} | ({"test": test.content} if test else {})
+    return Previews(content, {split: known.hash[known.split == split].array for split in content})

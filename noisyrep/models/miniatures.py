@@ -8,6 +8,8 @@ __all__ = []
 # %% ../../nbs/4_models/04a_miniatures.ipynb #0cf40958
 import hashlib
 import io
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -25,7 +27,7 @@ class Miniatures:
     def __init__(self) -> None:
         self.cache = FeatureCache({"miniatures": MINIATURE_SIDE})
 
-    def keep(self, key: bytes, content: bytes | Image.Image, decoded: Image.Image) -> bytes | None:
+    def keep(self, digest: bytes, content: bytes | Image.Image, decoded: Image.Image) -> bytes | None:
         "Store a copy of an image if its file is large, and return that copy."
         if not isinstance(content, bytes) or len(content) < _LARGE_FILE:
             return None
@@ -33,18 +35,35 @@ class Miniatures:
         small.thumbnail((MINIATURE_SIDE, MINIATURE_SIDE))
         small.save(file, "jpeg", quality=85)
         file.write(bytes(-file.tell() % 4))  # the cache holds words of four bytes
-        self.cache.put({key: np.frombuffer(file.getvalue(), "<f4")})
+        self.cache.put({digest[:8]: np.frombuffer(file.getvalue(), "<f4")})
         return file.getvalue()
 
-    def __call__(self, picture: Picture) -> Image.Image:
+    def _stored(self, digest: bytes) -> bytes | None:
+        found = self.cache.get([digest[:8]])
+        return found[digest[:8]].tobytes() if found else None
+
+    def _content(self, path: Path, digest: bytes | None) -> bytes:
+        with suppress(OSError):
+            if digest and path.stat().st_size >= _LARGE_FILE and (copy := self._stored(digest)):
+                return copy
+        if len(content := read_bytes(path)) < _LARGE_FILE:
+            return content
+        digest = hashlib.sha256(content).digest()
+        return (
+            self._stored(digest)
+            or self.keep(digest, content, decode(content, MINIATURE_SIDE // 2))
+            or content
+        )
+
+    def __call__(
+        self,
+        picture: Picture,
+        side: int = MINIATURE_SIDE,
+        digest: bytes | None = None,  # the start of the file's SHA-256, which saves reading it
+    ) -> Image.Image:
         "Raises `Unreadable` as `decode` does."
-        content = picture if isinstance(picture, Image.Image) else read_bytes(picture)
-        if isinstance(content, bytes) and len(content) >= _LARGE_FILE:
-            key = hashlib.sha256(content).digest()
-            if found := self.cache.get([key]):
-                content = found[key].tobytes()
-            else:
-                content = self.keep(key, content, decode(content, MINIATURE_SIDE // 2)) or content
-        image = decode(content, MINIATURE_SIDE // 2)
-        image.thumbnail((MINIATURE_SIDE, MINIATURE_SIDE))
+        image = decode(
+            picture if isinstance(picture, Image.Image) else self._content(picture, digest), side // 2
+        )
+        image.thumbnail((side, side))
         return image
