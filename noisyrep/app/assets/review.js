@@ -4,7 +4,7 @@
 
 const $ = id => document.getElementById(id);
 const all = selector => [...document.querySelectorAll(selector)];
-const { scopes, page, numeric, classes, noiseRate, header, earlier, items, neighbours } =
+const { scopes, page, numeric, classes, noiseRate, header, guard, earlier, items, neighbours } =
   JSON.parse($("review-data").textContent);
 const { shown, columns, nColumns } = JSON.parse($("preview-data").textContent);
 const PARTS = new Map([
@@ -110,9 +110,10 @@ function verdict(item) {
 
 // ---- trusted.csv, with the guard against formulas that noisyrep.data.tables.write_csv has
 
+const FORMULA = new RegExp(`^(?:${guard.formula})`), NUMBER = new RegExp(`^(?:${guard.number})$`);
+
 function cell(text) {
-  const isNumber = /^'*[+-](?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$/.test(text);
-  const safe = /^'*[=+\-@\t\r]/.test(text) && !isNumber ? `'${text}` : text;
+  const safe = FORMULA.test(text) && !NUMBER.test(text) ? `'${text}` : text;
   return /[",\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
 }
 
@@ -189,7 +190,7 @@ function decide(item, decision, label = "") {
   write(key, { id, label, source, decision, reviewer, hash, split, page, time });
   current = nextOpen(item) ?? item;
   draw();
-  say(`${wasOpen ? "Last" : "Revised"}: ${id} ${decision === "unsure" ? "marked " : ""}${verdict(item)}.`);
+  say(`${wasOpen ? "Last" : "Revised"}: ${verdict(item)} (${id})`);
 }
 
 // When this visit's steps are used up, as after a reload, the latest decisions are taken back in turn.
@@ -581,7 +582,9 @@ function onKey(event) {
 function start() {
   let refresh;
   for (const part of parts) {
-    const button = make("button", part ? { "data-part": part } : {}, `${PARTS.get(part) ?? "All"} `, make("span", { title: "still open" }));
+    const button = make("button", part ? { "data-part": part } : {},
+      make("span", { class: "roomy" }, PARTS.get(part) ?? "All"), make("span", { class: "cramped" }, part ?? "all"), " ",
+      make("small", { title: "still open" }));
     button.addEventListener("click", () => setPart(part));
     $("parts").append(button);
   }
@@ -630,6 +633,7 @@ function start() {
   const remembered = history.state?.filter;
   if (remembered && items.some(item => passes(item, remembered))) filter = remembered;
   $("card").classList.toggle("rows", columns.length > 0);
+  if (columns.length) $("stage").tabIndex = 0; // it scrolls
   $("top").hidden = $("invitation").hidden = !items.length;
   enter(location.hash.slice(1));
 }
