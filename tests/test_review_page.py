@@ -111,7 +111,8 @@ def test_names_stay_text_on_a_narrow_screen(context, tmp_path):
     file = saved(page, tmp_path)
     write_csv(rows := read_table(file), tmp_path / "ours.csv")
     assert rows.id.tolist() == rows.label.tolist() == names
-    assert file.read_bytes() == (tmp_path / "ours.csv").read_bytes()
+    theirs, ours = (pd.read_csv(path, dtype=str, na_filter=False) for path in (file, tmp_path / "ours.csv"))
+    assert theirs.equals(ours) and theirs.label[2].startswith("'=SUM")
 
 
 def test_filters_the_audit_and_the_overview(context, tmp_path):

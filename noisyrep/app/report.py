@@ -17,7 +17,8 @@ import pandas as pd
 from .charts import charts, natural, templates
 from .previews import Previews, byte_size, script_json
 from .sheet import Sheet
-from ..data.tables import as_text
+from ..data.reviews import REVIEW_COLUMNS
+from ..data.tables import _FORMULA, _NUMBER, as_text
 
 # %% ../../nbs/8_app/03_report.ipynb #1a93504c
 Example = tuple[str, int]  # a split, and a row in it
@@ -76,11 +77,11 @@ def _groups(duplicates: pd.DataFrame) -> list[dict[str, Any]]:
     for _, group in duplicates[duplicates.group.isin(duplicates.group.unique()[:_GROUPS])].groupby(
         "group", sort=False
     ):
-        group = group.assign(given_label=_texts(group.given_label), kinds=(group.kind == "exact").all())
+        group = group.assign(given_label=_texts(group.given_label))
         telling = group.duplicated(["split", "given_label"]).argsort(kind="stable")  # those that differ first
         members = group.iloc[telling[:_COPIES]].to_dict("records")
         groups.append(
-            {"members": members, "size": len(group), "exact": members[0]["kinds"]}
+            {"members": members, "size": len(group), "exact": (group.kind == "exact").all()}
             | {name: bool(group[name].any()) for name in ("conflict", "leak")}
         )
     return groups
@@ -98,13 +99,13 @@ def _scopes(summary: dict[str, Any], sheet: Sheet, preview: Previews) -> dict[st
 
 # %% ../../nbs/8_app/03_report.ipynb #677daf70
 _PAGE_BYTES, _EARLIER_BYTES = 14_500_000, 3_000_000
-_TRUSTED = ["id", "label", "source", "decision", "reviewer", "hash", "split"]
 
 
 def _earlier(reviews: pd.DataFrame) -> list[list[str]] | None:
     if len(reviews) > _EARLIER_BYTES / 30:
         return None
-    rows = [list(row) for row in zip(*(as_text(reviews[name]) for name in _TRUSTED), strict=True)]
+    columns = [reviews.id if name == "id" else as_text(reviews[name]) for name in REVIEW_COLUMNS]
+    rows = [list(row) for row in zip(*columns, strict=True)]
     return rows if byte_size(script_json(rows)) <= _EARLIER_BYTES else None
 
 
@@ -133,7 +134,8 @@ def render_report(summary: dict[str, Any], table: pd.DataFrame, sheet: Sheet, pr
         "numeric": context["numeric"],
         "classes": [] if context["numeric"] else sorted(summary["classes"], key=natural),
         "noiseRate": summary["noise_rate"],
-        "header": _TRUSTED,
+        "header": REVIEW_COLUMNS,
+        "guard": {"formula": _FORMULA, "number": _NUMBER},
         "earlier": earlier,
         "items": items,
         "neighbours": neighbours,

@@ -114,7 +114,7 @@ const FORMULA = new RegExp(`^(?:${guard.formula})`), NUMBER = new RegExp(`^(?:${
 
 function cell(text) {
   const safe = FORMULA.test(text) && !NUMBER.test(text) ? `'${text}` : text;
-  return /[",\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
+  return /[",;\t\r\n]|^ | $/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
 }
 
 function save() {
