@@ -170,12 +170,17 @@ def test_thousands_of_classes_and_numbers_are_typed(context, tmp_path):
 
 def test_tabs_share_decisions_and_data_sets_do_not(context, tmp_path):
     summary, table, sheet, preview = made_up(PETS)
-    first, second = (opened(context, written(tmp_path / "a.html", *made_up(PETS))) for _ in range(2))
+    sheet.queue.loc[1, ["part", "split", "id"]] = ["test", "test", "row 0"]  # another example of that name
+    path = written(tmp_path / "a.html", summary, table, sheet, preview)
+    first, second = opened(context, path), opened(context, path)
     press(first, "r a")
     press(second, "r ArrowRight d")
     for page in (first, second):
         expect(page.locator("#tally")).to_have_text("2 decisions, 2 not saved")
-    assert read_table(saved(first, tmp_path)).decision.tolist() == ["label", "drop"]
+    assert read_table(saved(first, tmp_path)).set_index("split").decision.to_dict() == {
+        "train": "label",
+        "test": "drop",
+    }
 
     other_rows = Previews({"train": -preview.content["train"]})
     for other in (made_up(PETS[::-1]), (summary, table, sheet, other_rows)):

@@ -221,10 +221,9 @@ function picture(example) {
 
 function opinion(item) {
   if (item.part === "audit") return "Drawn at random. The model's opinion is hidden, so that it cannot sway you.";
-  const sure = item.sure === null ? "" : `, and is ${percent(item.sure)} sure`;
-  if (item.given === null) return `This has no label. The model suggests ${item.fix}${sure}.`;
-  const wrong = item.wrong === null ? "" : `${percent(item.wrong)} chance that ${item.given} is wrong. `;
-  return wrong + (item.agrees ? "The model leans to keeping it." : `The model suggests ${item.fix}${sure}.`);
+  const wrong = item.wrong === null ? "" : `${percent(item.wrong)} chance that the ${numeric ? "value" : "label"} is wrong. `;
+  const sure = item.sure === null ? "" : `The model is ${percent(item.sure)} sure of its suggestion.`;
+  return (item.given === null ? "This has no label. " : wrong) + (item.agrees ? "The model leans to keeping it." : sure);
 }
 
 // A neighbour that was reviewed is shown with what the reviewer said.
@@ -386,8 +385,10 @@ function draw() {
 }
 
 function announce() {
-  $("spoken").textContent = current && view === "review"
-    ? `Now ${current.id}, labelled ${current.given ?? "nothing"}. ${isOpen(current) ? opinion(current) : verdict(current)}` : "";
+  $("spoken").textContent = "";
+  if (!current || view !== "review") return;
+  const labels = `labelled ${current.given ?? "nothing"}${current.fix ? `, perhaps ${current.fix}` : ""}`;
+  $("spoken").textContent = `Now ${current.id}, ${labels}. ${isOpen(current) ? opinion(current) : verdict(current)}`;
 }
 
 function say(text) {
