@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from .base.errors import InputError
     from .probes.classifier import RobustClassifier
     from .probes.predictive_power import predictive_power
+    from .probes.regressor import RobustRegressor
     from .probes.wrong_labels import find_wrong_labels
 
 __all__ = [
     "InputError",
     "RobustClassifier",
+    "RobustRegressor",
     "Run",
     "embed",
     "find_wrong_labels",
@@ -32,6 +34,7 @@ __all__ = [
 _MODULES = {
     "InputError": "base.errors",
     "RobustClassifier": "probes.classifier",
+    "RobustRegressor": "probes.regressor",
     "Run": "app.run",
     "embed": "app.pipeline",
     "find_wrong_labels": "probes.wrong_labels",
