@@ -1461,6 +1461,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                'noisyrep/probes/value_noise.py'),
                                              'noisyrep.probes.value_noise._log_student': ( '7_probes/value_noise.html#_log_student',
                                                                                            'noisyrep/probes/value_noise.py'),
+                                             'noisyrep.probes.value_noise._shift_among': ( '7_probes/value_noise.html#_shift_among',
+                                                                                           'noisyrep/probes/value_noise.py'),
                                              'noisyrep.probes.value_noise.differs': ( '7_probes/value_noise.html#differs',
                                                                                       'noisyrep/probes/value_noise.py'),
                                              'noisyrep.probes.value_noise.find_shift': ( '7_probes/value_noise.html#find_shift',

@@ -244,7 +244,7 @@ def _choose(
     best = better(attempt(scale, _stretched_lift(x, None, 0, 0), best, 2), best)
     stretch = even if best is standard or narrow else None
     low, middle, high = np.quantile(values[usable], [0.1, 0.5, 0.9])
-    if low >= 0 and middle > 0 and high - middle > 1.3 * (middle - low):
+    if usable.mean() > 0.55 and low >= 0 and middle > 0 and high - middle > 1.3 * (middle - low):
         bent = Scale.of(values[usable], float(max(low, middle / 10)) / 2)
         best = better(attempt(bent, best.lift, None, 6), best)
     if narrow:
@@ -275,7 +275,8 @@ class _Fit:
         lift = _stretched_lift(x[:2000], np.ones(x.shape[1]), 1.0 * (len(x) >= 200), 64)
         self.spread_lift = replace(lift, projection=lift.projection[:, -80:])
         self.spread_z = self.spread_lift(x)
-        gaps = np.diff(np.unique(self.t))
+        distinct, counts = np.unique(self.t, return_counts=True)
+        gaps = np.diff(distinct[(counts > 1) | (len(distinct) >= 10)])  # coarse values scatter by their step
         self.least = max(0.3 * float(np.quantile(gaps, 0.25)) if len(gaps) else 0.0, 1e-4)
 
     def fit_values(self, rng: np.random.Generator | None = None) -> None:
@@ -294,11 +295,13 @@ class _Fit:
         self.limits = np.array([believed.min() - margin, believed.max() + margin]).clip(-1e30, 1e30)
         self.held = self.held.clip(*self.limits)
 
-    def consult_trees(self, usable: np.ndarray, rng: np.random.Generator) -> None:
-        "Start afresh with trees, in case the lift took a whole region that it cannot follow for errors."
+    def consult_trees(self, usable: np.ndarray, rng: np.random.Generator) -> bool:
+        "Let trees restore a region that the lift could not follow, and say whether they are worth growing."
         self._grow(rankdata(self.t) / len(self.t), usable * 1.0, rng)  # no outlier can bend ranks
         misses = np.abs(self.t - [self.held, np.sort(self.t)[(self.leafy * (len(self.t) - 1)).astype(int)]])
         self.weight = usable / (1 + (misses.min(axis=0) / (2 * np.median(misses[0]) + 1e-9)) ** 2) ** 1.5
+        self.models, (own, theirs) = [], np.quantile(misses[:, usable], [0.5, 0.9], axis=1).T
+        return bool((theirs < [1.25, 1] * own).any())
 
     def _grow(self, target: np.ndarray, weight: np.ndarray, rng: np.random.Generator) -> None:
         self.models, self.leafy = [], np.zeros(len(self.x))
@@ -324,7 +327,7 @@ class _Fit:
         if self.heaped.mean() < 0.1:
             return True
         distance = np.abs(self.held - np.median(self.t[self.heaped]))
-        return bool(self.heaped[distance >= np.quantile(distance, 0.75)].mean() > 0.05 * self.heaped.mean())
+        return bool(self.heaped[distance >= np.quantile(distance, 0.75)].mean() > 0.1 * self.heaped.mean())
 
     def fit_noise(self, spread_too: bool = True) -> None:
         "Judge the values, and weigh them for the next fit."
@@ -345,7 +348,9 @@ class _Fit:
         "Find the shift, and from now on learn the trusted values, shifted like the rest."
         self.sure = ~np.isnan(trusted)
         both = self.sure & ~np.isnan(given)
-        shift = find_shift(given[both], trusted[both], self.scale.back(self.held[both]))
+        predicted = self.scale.back(self.held)
+        usual = float(np.median(np.abs(self.scale.back(self.t) - predicted)))
+        shift = find_shift(given[both], trusted[both], predicted[both], usual)
         self.target = np.where(self.sure, self.scale(trusted + shift.bias), self.t)
         self.t = np.where(np.isnan(given), self.target, self.t)
         if not shift.bias:
@@ -421,8 +426,7 @@ def fit_value_head(
     fit.heaped = ~usable[rows] & ~fit.ignored
     fit.weight[fit.heaped] = 1
     grow = x.shape[1] <= _TABLE_WIDTH and len(rows) >= 60 and len(np.unique(fit.folds)) == FOLDS
-    if grow:
-        fit.consult_trees(~fit.ignored, rng)
+    grow = grow and fit.consult_trees(~fit.ignored, rng)
     for turn in range(3 if len(rows) >= 40 else 1):
         fit.fit_values(rng if grow and (turn == 0 or fit.blend > 0.3) else None)
         fit.fit_noise()

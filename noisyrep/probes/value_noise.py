@@ -128,7 +128,7 @@ def fit_noise(
     "Learn the scatter and the kinds of error."
     order = np.argsort((values - predicted) / spread)
     values, predicted, spread, verdicts = (a[order] for a in (values, predicted, spread, verdicts))
-    miss = values - predicted
+    miss, possible = values - predicted, np.array([verdicts != 1, *[verdicts != 0] * 3])
     start = max(float(np.median(np.abs(miss / spread))), least)
     width = start * float(np.median(spread))
     centres = np.quantile(predicted, (np.arange(64) + 0.5) / 64)
@@ -140,24 +140,23 @@ def fit_noise(
     def run(shares: list[float], scale: float, steps: int) -> tuple[ValueNoise, float]:
         scatter = Scatter(0.0, scale * start, scale * start)
         noise = ValueNoise(scatter, np.array(shares), np.array([0, 5 * width]), 10 * width, grid, swapped)
-        for _ in range(steps):
-            p = noise.kinds(values, predicted, spread)[0]
-            p[:, verdicts == 0] = [[1], [0], [0], [0]]
-            p[:, verdicts == 1] = (wrong := p[:, verdicts == 1] * [[0], [1], [1], [1]]) / (
-                wrong.sum(axis=0) + 1e-300
-            )
-            noise = noise._step(p, miss, spread, least)
-        p, likelihood = noise.kinds(values, predicted, spread)
-        agreement = np.log(np.r_[p[0, verdicts == 0], p[1:, verdicts == 1].sum(axis=0)] + 1e-6)
-        return noise, float(likelihood.sum() + agreement.sum())
+        fit = -np.inf
+        for step in range(steps + 1):
+            p, likelihood = noise.kinds(values, predicted, spread)
+            p = (p + np.c_[[1e-9, 0, 0, 1e-9]]) * possible
+            before, fit = fit, float(likelihood.sum() + np.log(p.sum(axis=0)).sum())
+            if step == steps or abs(fit - before) < 0.15:
+                break
+            noise = noise._step(p / p.sum(axis=0), miss, spread, least)
+        return noise, fit
 
-    steps = 4 + min(len(values) // 20, 14)
+    steps = 20
     rivals = [
         (run([1 - _FEWEST_WRONG, 0, 0, _FEWEST_WRONG], 1.2, steps), 0.0),
         (run([0.8 - swaps, swaps, 0.15, 0.05], 1.0, steps), 4 + 0.015 * len(values)),
     ]
     if swaps:
-        rivals.append((run([0.79, 0.2, 0, 0.01], 1.0, steps), 3 + 0.003 * len(values)))
+        rivals.append((run([0.79, 0.2, 0, 0.01], 1.0, steps), 4 + 0.004 * len(values)))
     return max(rivals, key=lambda rival: rival[0][1] - rival[1])[0][0]
 
 # %% ../../nbs/7_probes/12_value_noise.ipynb #a4424d2f
@@ -174,8 +173,8 @@ def is_placeholder(value: float, carried: np.ndarray, predicted: np.ndarray, wid
     anywhere = distance[carried].mean() >= distance[~carried].mean() - distance.std() * max(
         0.3, 3 / np.sqrt(carried.sum())
     )
-    plain_to_see = np.median(distance[carried]) > 3 * width or (
-        carried.sum() >= 50 and predicted.std() > width
+    plain_to_see = np.median(distance[carried]) > 2.5 * width or (
+        carried.sum() >= 50 and predicted.std() > 0.7 * width
     )
     return bool(carried.mean() < 0.5 and anywhere and plain_to_see)
 
@@ -196,8 +195,7 @@ class Shift:
     share: float = 0.0  # of values that are wrong
 
 
-def find_shift(given: np.ndarray, trusted: np.ndarray, predicted: np.ndarray) -> Shift:
-    "From rows that have both values, and held-out predictions of the given ones."
+def _shift_among(given: np.ndarray, trusted: np.ndarray, predicted: np.ndarray) -> Shift:
     error, miss, n = given - trusted, given - predicted, len(given)
     if n < 3 or not (wrong := differs(given, trusted)).any():
         return Shift()
@@ -211,3 +209,11 @@ def find_shift(given: np.ndarray, trusted: np.ndarray, predicted: np.ndarray) ->
     if abs(bias) <= bar * doubt or bias * np.median(error[wrong]) <= 0:
         return Shift()
     return Shift(bias, slope, scatter, true_scatter, float((wrong.sum() + 0.5) / (n + 1)))
+
+
+def find_shift(given: np.ndarray, trusted: np.ndarray, predicted: np.ndarray, usual: float) -> Shift:
+    "From rows with both values, held-out predictions of the given ones, and the median miss of all rows."
+    calm = np.abs(given - predicted) <= 3 * usual
+    if calm.sum() >= 5 and (shift := _shift_among(given[calm], trusted[calm], predicted[calm])).share > 0.5:
+        return shift
+    return _shift_among(given, trusted, predicted)

@@ -1,0 +1,104 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.utils.estimator_checks import check_estimator
+
+from noisyrep import InputError, RobustRegressor
+from noisyrep.probes import value_head
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+N = 500
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def plane(rng):
+    x = rng.normal(size=(N, 4))
+    return x, 20 + x @ [4, 3, 2, 0]
+
+
+def only(rows, values):
+    return np.where(np.isin(np.arange(len(values)), rows), values, np.nan)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_is_a_scikit_learn_estimator():
+    results = check_estimator(RobustRegressor(), on_fail=None)
+    assert len(results) > 40
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+
+
+@pytest.mark.parametrize("kind", ["swaps", "units", "huge"])
+def test_finds_three_wrong_values_in_ten(plane, rng, kind):
+    x, mean = plane
+    truth, wrong = mean + rng.normal(size=N) / 2, rng.random(N) < 0.3
+    other = {"swaps": rng.permutation(truth), "units": truth * 1000, "huge": 1e30 * rng.normal(size=N)}[kind]
+    model = RobustRegressor().fit(x, np.where(wrong, other, truth))
+    assert 2 * (model.flagged_ & wrong).sum() / (model.flagged_.sum() + wrong.sum()) > 0.85
+    assert np.abs(model.predict(x) - mean).mean() < 0.15
+    assert (model.suggested_ == truth)[~wrong & ~model.flagged_].all()
+
+
+@pytest.mark.parametrize("kind", ["uneven", "skewed", "multiplied", "floored", "yes or no"])
+def test_invents_few_errors_in_clean_values(plane, rng, kind):
+    (x, mean), e = plane, rng.normal(size=N)
+    y = {
+        "uneven": mean + e * np.exp(0.7 * x[:, 3]),
+        "skewed": mean + 2 * rng.exponential(size=N),
+        "multiplied": np.exp((mean + e) / 5),
+        "floored": (mean + 2 * e).clip(20),
+        "yes or no": mean + e > 20,
+    }[kind]
+    assert RobustRegressor().fit(x, y).flagged_.mean() < 0.02
+
+
+def test_trusted_rows_remove_a_bias_and_suspects_invent_none(plane, rng):
+    x, mean = plane
+    truth = mean + rng.normal(size=N)
+    model = RobustRegressor().fit(x, truth + rng.normal(10, 5, N), only(range(20), truth))
+    assert abs((model.predict(x) - mean).mean()) < 1 and model.noise_rate_ > 0.9
+    assert np.abs(model.suggested_ - truth).mean() < 1.3
+
+    given = truth + 6 * (rng.random(N) < 0.2)
+    suspects = np.argsort(-RobustRegressor().fit(x, given).p_wrong_)[:40]
+    model = RobustRegressor().fit(x, given, only(suspects, truth))
+    assert model.bias_ == 0 and (model.suggested_ == truth)[suspects].all()
+
+
+def test_no_value_vouches_for_itself_or_its_copy(rng):
+    x, y = rng.normal(size=(60, 200)), rng.normal(size=60)
+    for groups, offsets in ((None, 0), (np.tile(np.arange(60), 3), rng.normal(size=180) / 1000)):
+        given = np.tile(y, 3) + offsets
+        model = RobustRegressor()._fit(np.tile(x, (3, 1)), given, np.full(180, np.nan), groups)
+        assert np.corrcoef(model._held_out, given)[0, 1] < 0.4
+
+
+def test_rows_beyond_those_that_teach_are_judged(monkeypatch, rng):
+    monkeypatch.setattr(value_head, "_MOST_ROWS", 3000)
+    monkeypatch.setattr(value_head, "_TABLE_WIDTH", 0)
+    x, wrong = rng.normal(size=(25_000, 2)), rng.random(25_000) < 0.1
+    model = RobustRegressor().fit(x, 5 * x[:, 0] + rng.normal(size=len(x)) + 30 * wrong)
+    assert model.choices_["n_fitted"] == 3000 and (model.flagged_ == wrong).mean() > 0.999
+
+
+def test_odd_targets_and_features(rng):
+    x = rng.normal(size=(30, 3))
+    model = RobustRegressor().fit(x, [None, np.nan, *[7.5] * 27, 75])
+    assert model.suggested_ == pytest.approx(7.5, abs=0.01) and np.flatnonzero(model.flagged_).tolist() == [29]
+    assert np.isnan(model.p_wrong_[:2]).all()
+    for value in (0, 1e-20, 1e20):
+        assert RobustRegressor().fit(x, np.full(30, value)).predict(x) == pytest.approx(value, abs=1e-25)
+    assert RobustRegressor().fit(np.ones((30, 2)), x[:, 0]).predict([[1, 5]]) == pytest.approx(0, abs=0.5)
+    assert not RobustRegressor().fit(x[:2], pd.Series([1, 900], dtype="Int64")).flagged_.any()
+    assert RobustRegressor().fit(x, [None] * 30, trusted=x[:, 0]).score(x, x[:, 0]) > 0.99
+    for y, trusted, message in [
+        ([np.inf] * 30, None, "infinite"),
+        ([None] * 30, None, "At least two"),
+        (x[:, 0], x[:, 0] > 0, "not a mask"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            RobustRegressor().fit(x, y, trusted)
