@@ -156,7 +156,7 @@ def fit_noise(
         (run([0.8 - swaps, swaps, 0.15, 0.05], 1.0, steps), 4 + 0.015 * len(values)),
     ]
     if swaps:
-        rivals.append((run([0.79, 0.2, 0, 0.01], 1.0, steps), 4 + 0.004 * len(values)))
+        rivals.append((run([0.79, 0.2, 0, 0.01], 1.0, steps), 4 + 0.008 * len(values)))
     return max(rivals, key=lambda rival: rival[0][1] - rival[1])[0][0]
 
 # %% ../../nbs/7_probes/12_value_noise.ipynb #a4424d2f
