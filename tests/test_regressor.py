@@ -1,8 +1,12 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
+import noisyrep
 from noisyrep import InputError, RobustRegressor
 from noisyrep.probes import value_head
 
@@ -102,3 +106,64 @@ def test_odd_targets_and_features(rng):
     ]:
         with pytest.raises(InputError, match=message):
             RobustRegressor().fit(x, y, trusted)
+
+
+@pytest.fixture
+def houses(rng):
+    table = pd.DataFrame({"area": rng.uniform(40, 200, 400), "town": rng.choice(["Aal", "Bex"], 400)})
+    price = 1e6 + 3000 * table.area + 2e5 * (table.town == "Bex") + rng.normal(0, 1e4, 400)
+    return table.assign(id=[f"h{i}" for i in range(400)], label=price.round(2))
+
+
+def test_the_review_loop_on_numbers(houses, tmp_path):
+    train, test, truth = houses[:300], houses[300:].copy(), houses.set_index("id").label
+    given = train.label.mask(train.index % 5 == 0, train.label * 10)
+    text = given.map("{:,.2f} €".format).str.translate(str.maketrans(",.", ".,"))
+    text[[1, 2]] = None, "ask"
+    train.assign(label=text).to_csv(tmp_path / "houses.csv", sep=";", index=False)
+    test.loc[300, "label"] = 5.0
+    run = noisyrep.fit(tmp_path / "houses.csv", tmp_path / "run", task="regression", test=test)
+    labels = run.labels.set_index("id").loc[train.id]
+    assert labels.given_label[3:].tolist() == given[3:].round(2).tolist()
+    assert np.flatnonzero(labels.flagged).tolist() == list(range(0, 300, 5))
+    assert (labels.suggested_label - train.label.to_numpy()).abs().max() < 5e4
+    assert "ask" in str(run.summary["warnings"]) and "ask" in (run.folder / "labels.csv").read_text()
+    assert run.summary["evidence"]["accuracy"]["gain"]["low"] > 0 and run.summary["n_test_flagged"] == 1
+    assert set(run.queue.part) == {"errors", "teach", "audit", "test"}
+
+    run.queue.assign(label=run.queue.id.map(truth)).to_csv(tmp_path / "trusted.csv", index=False)
+    options = {"task": "regression", "trusted": tmp_path / "trusted.csv"}
+    summary = noisyrep.fit(tmp_path / "houses.csv", tmp_path / "run", test=test, **options).summary
+    assert summary["test_error"]["mae"] < 1e4 < summary["test_error_as_given"]["mae"] and summary["bias"] == 0
+    rate = summary["evidence"]["noise_rate"]
+    assert rate["low"] < 0.2 < rate["high"] and summary["n_flagged"] == 60
+
+    predicted = noisyrep.load(run.folder).predict(test, tmp_path / "new.csv")
+    assert 0.88 < test.label.between(predicted.low_95.to_numpy(), predicted.high_95.to_numpy()).mean() < 1
+    assert np.flatnonzero(predicted.p_wrong > 0.5).tolist() == [0]
+    assert pd.read_csv(tmp_path / "new.csv").given_label.tolist() == test.label.tolist()
+
+
+def test_mistaken_tasks_are_explained(houses, tmp_path):
+    (tmp_path / "trusted.csv").write_text("id,label\nh1,high")
+    for options, message in [
+        ({}, "add --task regression"),
+        ({"task": "numbers"}, "Unknown --task"),
+        ({"task": "regression", "down_sample": True}, "Leave out --down-sample"),
+        ({"task": "regression", "label_column": "town"}, "needs numbers"),
+        ({"task": "regression", "trusted": tmp_path / "trusted.csv"}, "h1.* are not numbers"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            noisyrep.fit(houses, tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_of_format_4_still_opens():
+    "The stored run is never regenerated: it stands for those that users have."
+    stored = Path(__file__).parent / "stored/run-4"
+    assert json.loads((stored / "model/model.json").read_text())["format_version"] == 4
+    run, expected = noisyrep.load(stored), pd.read_csv(stored / "predictions.csv", dtype={"id": str})
+    pd.testing.assert_frame_equal(run.predict(stored / "new.csv"), expected, check_dtype=False, rtol=1e-3, atol=1e-3)
+    assert run.labels.flagged.sum() == run.summary["n_flagged"] > 0
+    with pytest.raises(InputError, match="Leave out --probabilities"):
+        run.predict(stored / "new.csv", probabilities=True)

@@ -31,7 +31,7 @@ from ..models.own_encoder import OwnEncoder, is_own_encoder
 from ..models.stored import StoredNetwork
 
 # %% ../../nbs/8_app/00_inputs.ipynb #d5224df3
-MODEL_FORMAT = 3  # the newest; a model is stored in the oldest format that can hold it
+MODEL_FORMAT = 4  # the newest; a model is stored in the oldest format that can hold it
 
 
 def is_run(encoder: Location | None) -> bool:

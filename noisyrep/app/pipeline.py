@@ -10,6 +10,7 @@ __all__ = ['fit', 'embed']
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #f77f1e0d
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -26,7 +27,7 @@ from .corrected_path import learn_after_judging
 from .details import Details, picture_paths, place_of
 from .flags import Flags
 from .frozen_path import Task, frozen_outcome, warn_of_down_sampling
-from .inputs import Inputs
+from .inputs import Features, Inputs
 from .model import Model
 from .report import Preview, previews, render_report
 from .run import RUN_FORMAT, Run, check_out_file, check_run_folder
@@ -35,6 +36,8 @@ from .summary import findings, provenance
 from .trained_path import learn
 from .trainer import Trainer, checkpoints
 from .training_plan import Plan
+from .value_model import ValueModel
+from .values import check_task, fit_values, looks_continuous, read_values
 from ..base.device import pick_device
 from ..base.errors import InputError, some
 from ..base.files import new_entries, write_json
@@ -97,12 +100,15 @@ def _check_classes(given: np.ndarray, trusted: np.ndarray, label_column: str) ->
         raise InputError(
             f"All labels are {some(counts)}. At least two classes are needed; check the path and the labels."
         )
+    hint = " If they are quantities, add --task regression." * looks_continuous(list(counts))
     if len(counts) > max(20, counts.total() / 2):
         raise InputError(
             f"There are {len(counts):,} different labels for {counts.total():,} examples, "
             f"such as {some(counts, 3)}. "
-            "Labels must be classes with several examples each; check --label-column."
+            f"Labels must be classes with several examples each; check --label-column.{hint}"
         )
+    if hint and (len(counts) > counts.total() / 5 or any(re.search(r"[.,]0*[1-9]", name) for name in counts)):
+        warn(f"The labels are {len(counts):,} different numbers, each of which is taken for a class.{hint}")
 
 
 def _read_test(test: Data, labels: Location | None, train: Examples, columns: tuple[str, str]) -> Examples:
@@ -208,7 +214,7 @@ def _write(
     reading: Reading,
     found: Conclusion,
     summary: dict[str, Any],
-    model: Model,
+    model: Model | ValueModel,
     details: Details,
     preview: Preview | None,
 ) -> Run:
@@ -229,6 +235,24 @@ def _write(
     return run
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #18dc588d
+def _finish_values(
+    reading: Reading,
+    folder: Path,
+    inputs: Inputs,
+    train: Part,
+    tested: Features | None,
+    unread: list[dict[str, str]],
+    notes: dict[str, Any],  # the summary's entries that are known before the fit
+    preview: Preview | None,
+) -> Run:
+    held = Part(reading.usable("test", tested.rows), tested.x) if tested else None
+    model, found = fit_values(train, held, inputs, notes["settings"])
+    summary = found.summary | {"task": "regression", "conflicts": reading.reviews.conflicts, "advice": None}
+    summary |= notes | ({"test_skipped": tested.skipped} if tested else {})
+    details = reading.details(folder, {"train": unread, "test": summary.get("test_skipped", [])})
+    return _write(folder, reading, found, summary, model, details, preview)
+
+# %% ../../nbs/8_app/04_pipeline.ipynb #ce1db32f
 def fit_examples(
     reading: Reading,
     folder: Path,
@@ -249,6 +273,13 @@ def fit_examples(
     skipped = unread + [{"id": train.ids[row], "reason": "dropped in review"} for row in features.rows[~kept]]
     reviews = reading.usable("train", rows)
     given, trusted = reviews.given_label.to_numpy(object), reviews.trusted_label.to_numpy(object)
+    if settings.get("task") == "regression":
+        inputs = inputs if inputs.network else replace(inputs, width=x.shape[1])
+        tested = inputs.features(test, device, shared=True) if test else None
+        notes = {"skipped": skipped, "warnings": warnings} | provenance(inputs, settings)
+        return from_first(
+            lambda: _finish_values(reading, folder, inputs, Part(reviews, x), tested, unread, notes, preview)
+        )
     if len(rows) < len(train.ids) and len({*given, *trusted} - {None}) < 2:
         raise InputError(
             f"Fewer than two classes are left, as {len(skipped):,} examples are dropped or unreadable."
@@ -293,7 +324,7 @@ def fit_examples(
         fixed = read(test, device, shared=True) if test and plan and not isinstance(x, list) else None
         return from_first(finish)
 
-# %% ../../nbs/8_app/04_pipeline.ipynb #ce1db32f
+# %% ../../nbs/8_app/04_pipeline.ipynb #2a795792
 def fit(
     data: Data,  # a folder of images, an .npz or .npy file of features, a table file, or a DataFrame
     out: Location,  # the run folder to write; an earlier run in it is replaced once this one is complete
@@ -316,10 +347,11 @@ def fit(
     regulariser: bool = False,  # add Cheng et al.'s structure regulariser to the training of a network
     down_sample: bool = False,  # fit the classifier on equally many examples of each label
     augment: bool = False,  # on the frozen path, train the last layer on freshly augmented images
+    task: str = "classification",  # or `regression`, where the labels are quantities
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     seed: int = 0,
 ) -> Run:
-    "Fit a classifier to partly wrong labels, rank the wrong ones, and write a report."
+    "Fit a model to partly wrong labels, rank the wrong ones, and write a report."
     names = [label_column] if isinstance(label_column, str) else list(label_column) or ["label"]
     if len(names) > 1:
         raise InputError(
@@ -329,6 +361,7 @@ def fit(
     folder, trusted_files = Path(out).expanduser(), trusted_paths(trusted)
     network, weights = (None if name is None else str(name) for name in (model, encoder))
     flags = Flags(path, network, method, epochs, width, weights, bool(regulariser), bool(augment))
+    check_task(task, flags, bool(down_sample), len(names))
     flags.check(bool(trusted_files))
     from_first(lambda: check_run_folder(folder, [data, labels, test, *trusted_files]))
 
@@ -353,9 +386,11 @@ def fit(
         reviews = read_reviews(
             trusted_files, catalogue(train, held), id_column, isinstance(train.content, list)
         )
-        _join_spellings(reviews, train)
+        numbers = {"decimal": read_values(reviews, train, names[0])} if task == "regression" else {}
+        if not numbers:
+            _join_spellings(reviews, train)
+            _check_classes(train.labels, reviews.of("train").trusted_label.to_numpy(object), names[0])
         own = reviews.of("train")
-        _check_classes(train.labels, own.trusted_label.to_numpy(object), names[0])
         if unlabelled := [train.ids[row] for row in np.flatnonzero(pd.isna(train.labels))]:
             warn(f"{len(unlabelled):,} examples have no label, and get a suggested one: {some(unlabelled)}.")
         if down_sample:
@@ -382,6 +417,8 @@ def fit(
             "own_encoder": is_own_encoder(flags.start or encoder) and isinstance(train.content, list),
             "device": device,
             "seed": int(seed),
+            "task": task,
+            **numbers,
         }
         sources = {"train": data, "test": test, "labels": labels}
         reading = Reading(

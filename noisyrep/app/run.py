@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .model import Model
+from .value_model import ValueModel, as_floats, load_model
 from ..base.errors import InputError, some
 from ..base.files import check_writable, read_json, settle
 from ..data.examples import Data, Location, read_examples
@@ -61,21 +61,23 @@ def check_run_folder(folder: Path, inputs: list[Any]) -> None:
         raise InputError(f"{folder / 'details'} is not part of the run, and would be replaced. Rename it.")
 
 # %% ../../nbs/8_app/02_run.ipynb #31b2f4b6
-def _read_ranked(path: Path) -> pd.DataFrame:
+def _read_ranked(path: Path, numbers: bool = False) -> pd.DataFrame:
     table = read_table(path, ["given_label"]).astype(object)
     table["given_label"] = table.given_label.where(table.given_label != "", None)
     for name in ("p_wrong", "p_suggested"):
         table[name] = table[name].replace("", np.nan).astype(float)
     if "flagged" in table:
         table["flagged"] = table.flagged.str.lower() == "true"
+    for name in ("given_label", "suggested_label") if numbers else ():
+        table[name] = as_floats(table[name])
     table.attrs = {}
     return table.infer_objects()
 
 # %% ../../nbs/8_app/02_run.ipynb #08cecc92
 class Run:
-    """A fitted classifier with its verdict on the labels. `fit` and `load` return one.
+    """A fitted model with its verdict on the labels. `fit` and `load` return one.
 
-    - `labels`: the DataFrame of `labels.csv`, most suspect first, with ids and labels as text
+    - `labels`: the DataFrame of `labels.csv`, most suspect first, with ids and classes as text
     - `queue`: the examples to review, as a DataFrame
     - `summary`: the dict of `summary.json`
     - `folder`, `report`: the paths of the run and of its page
@@ -90,10 +92,11 @@ class Run:
             raise InputError(
                 f"{folder} is not a run folder: it has no model/. Give the --out folder of a fit."
             )
-        self._model = Model.load(self.folder / "model")
+        self._model = load_model(self.folder / "model")
 
     def __repr__(self) -> str:
-        return f"Run({self.folder.name!r}, {len(self._model.classes)} classes)"
+        what = "numbers" if isinstance(self._model, ValueModel) else f"{len(self._model.classes)} classes"
+        return f"Run({self.folder.name!r}, {what})"
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -102,8 +105,8 @@ class Run:
 
     @cached_property
     def labels(self) -> pd.DataFrame:
-        "The content of `labels.csv`, most suspect first. Ids and labels are text."
-        return _read_ranked(self.folder / "labels.csv")
+        "The content of `labels.csv`, most suspect first. Ids and classes are text, and values are numbers."
+        return _read_ranked(self.folder / "labels.csv", isinstance(self._model, ValueModel))
 
     @cached_property
     def queue(self) -> pd.DataFrame:
@@ -111,7 +114,8 @@ class Run:
         if not (path := self.folder / "details" / "queue.csv").exists():
             raise InputError(f"{self.folder} was stored without a queue. Fit again to get one.")
         header, _, rows = path.read_text(encoding="utf-8-sig").partition("\n")
-        return _read_ranked(path) if rows else pd.DataFrame(columns=header.split(","))
+        numbers = isinstance(self._model, ValueModel)
+        return _read_ranked(path, numbers) if rows else pd.DataFrame(columns=header.split(","))
 
     @property
     def report(self) -> Path:
@@ -129,7 +133,10 @@ class Run:
         probabilities: bool = False,  # add a column `prob_CLASS` for each class
         device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     ) -> pd.DataFrame:  # id, label, confidence, unfamiliar; with labels also given_label, p_wrong
-        "Classify new data. An image that cannot be read is left out, with a warning."
+        """Classify new data, or predict its values. An image that cannot be read is left out, with a warning.
+
+        For numbers, the range from `low_95` to `high_95` takes the place of `confidence`.
+        """
         model, target = self._model, None if out is None else Path(out).expanduser()
         if target:
             check_out_file(target, ".csv", [data, labels, *(self.folder / name for name in _ENTRIES)])
@@ -142,7 +149,7 @@ class Run:
         table = model.predictions(features.x, examples.labels[features.rows], probabilities)
         table.insert(0, "id", [examples.ids[row] for row in features.rows])
         if target:
-            write_csv(table, target)
+            write_csv(model.for_csv(table) if isinstance(model, ValueModel) else table, target)
         return table
 
 # %% ../../nbs/8_app/02_run.ipynb #1dd4460d

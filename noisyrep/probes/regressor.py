@@ -75,16 +75,29 @@ def judge_values(
     p_wrong, guess = head.stands_out(given, t, spread), head.value(t)
     low, high = head.span(t, spread, 0.683)
     deviation = (high - low) / 2 + 1e-100
+    miss = given - guess - shift.bias
+    most = 1 - 1e-7 / np.log(np.e + np.abs(miss) / deviation)  # keeps sure errors in the order of their size
     if not shift.bias:
-        return p_wrong, guess, deviation
-    miss, own, ordinary = given - guess - shift.bias, shift.true_scatter + 1e-100, p_wrong <= 0.5
+        return np.minimum(p_wrong, most), guess, deviation
+    own, ordinary = shift.true_scatter + 1e-100, p_wrong <= 0.5
     odds = (
         np.log(deviation / own)
         + ((miss / deviation).clip(-30, 30) ** 2 - ((given - guess) / own).clip(-30, 30) ** 2) / 2
     )
     right = (1 - p_wrong) * np.minimum((1 - shift.share) * np.exp(np.minimum(odds, 50)), 1)
     guess = np.where(ordinary, guess + (1 - shift.slope) * miss, guess)
-    return 1 - right, guess, np.where(ordinary, shift.scatter + 1e-100, own)
+    return np.minimum(1 - right, most), guess, np.where(ordinary, shift.scatter + 1e-100, own)
+
+
+def verdicts(
+    given: np.ndarray, trusted: np.ndarray, p_wrong: np.ndarray, guess: np.ndarray, deviation: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # p_wrong, suggested, p_suggested
+    "What `judge_values` found, with the trusted rows settled."
+    empty, sure = np.isnan(given), ~np.isnan(trusted)
+    p_wrong = np.where(sure & ~empty, differs(given, trusted), p_wrong)
+    flagged, nearer = p_wrong > 0.5, p_wrong * ndtr(np.abs(given - guess) / (2 * deviation))
+    suggested = np.where(flagged | empty, np.where(sure, trusted, guess), given)
+    return p_wrong, suggested, np.where(sure, 1, np.where(flagged, nearer, 1 - p_wrong))
 
 # %% ../../nbs/7_probes/12b_regressor.ipynb #61b04427
 class RobustRegressor(RegressorMixin, BaseEstimator):
@@ -137,22 +150,16 @@ class RobustRegressor(RegressorMixin, BaseEstimator):
             raise InputError(f"Only {count} sample has a value. At least two are needed.")
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         self._folds = _deal(x, np.where(empty, trusted, given), groups, rng)
-        self._head, (t, spread), self._shift, self.choices_ = fit_value_head(
-            x, given, trusted, self._folds, rng
+        found = fit_value_head(x, given, trusted, self._folds, rng)
+        self._head, (t, spread), self._shift, self._plain, self.choices_ = found
+        p_wrong, self._guess, self._spread = judge_values(self._head, self._shift, given, t, spread)
+        self._unreviewed = p_wrong.clip(0, 0.5) if count < FEWEST_VALUES and not self._shift.bias else p_wrong
+        self._held_out, self.bias_ = self._head.value(t), self._shift.bias
+        self.p_wrong_, self.suggested_, self.p_suggested_ = verdicts(
+            given, trusted, self._unreviewed, self._guess, self._spread
         )
-        p_wrong, guess, deviation = judge_values(self._head, self._shift, given, t, spread)
-        if count < FEWEST_VALUES and not self._shift.bias:
-            p_wrong = p_wrong.clip(0, 0.5)
-        self._held_out, self._spread = self._head.value(t), deviation
-
-        self.bias_ = self._shift.bias
-        self.p_wrong_ = np.where(sure & ~empty, differs(given, trusted), p_wrong)
         self.flagged_ = self.p_wrong_ > 0.5
         self.noise_rate_ = float(self.p_wrong_[~empty].mean()) if not empty.all() else 0.0
-        estimate = np.where(sure, trusted, np.where(empty, self._held_out, guess))
-        self.suggested_ = np.where(self.flagged_ | empty, estimate, given)
-        nearer = p_wrong * ndtr(np.abs(given - guess) / (2 * deviation))
-        self.p_suggested_ = np.where(sure, 1, np.where(self.flagged_, nearer, 1 - p_wrong))
         return self
 
     def predict(

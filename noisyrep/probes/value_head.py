@@ -8,7 +8,7 @@ __all__ = []
 # %% ../../nbs/7_probes/12a_value_head.ipynb #39d287ec
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -394,6 +394,29 @@ class _Fit:
 _MOST_ROWS, _MOST_CELLS = 200_000, 50_000_000
 
 
+class Fitted(NamedTuple):
+    "What a fit leaves."
+
+    head: ValueHead
+    held_out: np.ndarray  # (2, n) predictions on the head's scale, and spreads
+    shift: Shift
+    plain: Lift | None  # plain ridge regression on the given values, with an output for each fold left out
+    chosen: dict[str, Any]
+
+
+def _plain(fit: _Fit, lift: Lift, given: np.ndarray) -> Lift | None:
+    if not (known := ~np.isnan(given)).any():
+        return None
+    scale = Scale.of(given[known])
+    projection = (
+        scale.unit
+        * lift.projection.astype(float)
+        @ ridge(fit.z, np.nan_to_num(scale(given)), 1.0 * known, fit.folds, 0)[0]
+    )
+    projection[-1] += scale.centre
+    return replace(lift, projection=projection)
+
+
 @threadpool_limits.wrap(limits=1)
 def fit_value_head(
     x: np.ndarray,  # (n, d) finite features
@@ -401,7 +424,7 @@ def fit_value_head(
     trusted: np.ndarray,  # likewise
     folds: np.ndarray,  # (n,) below FOLDS
     rng: np.random.Generator,
-) -> tuple[ValueHead, np.ndarray, Shift, dict[str, Any]]:  # with (2, n) held-out predictions and spreads
+) -> Fitted:
     "Fit the head for numbers."
     values = np.where(np.isnan(given), trusted, given)
     rows = rng.permutation(np.flatnonzero(~np.isnan(values)))
@@ -448,4 +471,5 @@ def fit_value_head(
         "n_fitted": len(rows),
     }
     held_out = np.hstack(list(fit.everywhere(trial.lift, x, folds)))
-    return fit.head(trial.lift, shift.bias, placeholders), held_out, shift, chosen
+    head = fit.head(trial.lift, shift.bias, placeholders)
+    return Fitted(head, held_out, shift, _plain(fit, trial.lift, given[rows]), chosen)
