@@ -1,4 +1,4 @@
-"""RobustRegressor beside cleanlab's regression, with 30% of the values corrupted; and its removal of a bias."""
+"""RobustRegressor beside cleanlab's regression, on corrupted values; and its removal of a bias."""
 
 import tarfile
 import time
@@ -51,13 +51,19 @@ def corrupt(truth: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarra
     return np.where(rng.random(len(truth)) < RATE, wrong, truth)
 
 
-def peer_model(x: np.ndarray, truth: np.ndarray, train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, float]:
+def peer_model(
+    x: np.ndarray, truth: np.ndarray, train: np.ndarray, test: np.ndarray
+) -> tuple[np.ndarray, float]:
     "The features and the ridge penalty that do best when fitted on true values and scored on the test data."
     z = scale(x.astype(float)) / np.sqrt(x.shape[1])
-    radial = (Nystroem(gamma=gamma, n_components=250, random_state=0).fit_transform(z) for gamma in (0.1, 0.3, 1))
+    radial = (
+        Nystroem(gamma=gamma, n_components=250, random_state=0).fit_transform(z) for gamma in (0.1, 0.3, 1)
+    )
     return min(
         ((u, alpha) for u in (z, *radial) for alpha in (0.001, 0.01, 0.1, 0.3, 1, 3, 10)),
-        key=lambda pair: np.std(Ridge(pair[1]).fit(pair[0][train], truth[train]).predict(pair[0][test]) - truth[test]),
+        key=lambda pair: np.std(
+            Ridge(pair[1]).fit(pair[0][train], truth[train]).predict(pair[0][test]) - truth[test]
+        ),
     )
 
 
@@ -76,7 +82,11 @@ def compare(x: np.ndarray, truth: np.ndarray, seed: int):
         issues = peer.get_label_issues()
         found = {
             "noisyrep": (ours.flagged_, ours.p_wrong_, ours.predict(x[test])),
-            "cleanlab": (issues.is_label_issue.to_numpy(), -issues.label_quality.to_numpy(), peer.predict(z[test])),
+            "cleanlab": (
+                issues.is_label_issue.to_numpy(),
+                -issues.label_quality.to_numpy(),
+                peer.predict(z[test]),
+            ),
             "ridge": (None, None, Ridge(alpha).fit(z[train], given).predict(z[test])),
         }
         for method, (flags, doubt, predicted) in found.items():
@@ -91,7 +101,7 @@ def compare(x: np.ndarray, truth: np.ndarray, seed: int):
 
 
 def remove_bias(x: np.ndarray, truth: np.ndarray, seed: int):
-    "Twenty trusted rows, drawn at random or as the most suspect. Sizes are in standard deviations of the truth."
+    "Twenty trusted rows, random or the most suspect. Sizes are in standard deviations of the truth."
     rng, size = np.random.default_rng(seed), truth.std()
     train, test = np.split(rng.permutation(len(x)), [min(TRAIN, len(x) * 3 // 4)])
     for kind, given in {
@@ -100,11 +110,21 @@ def remove_bias(x: np.ndarray, truth: np.ndarray, seed: int):
         "30% biased": corrupt(truth[train], "biased", rng),
     }.items():
         alone = RobustRegressor(seed).fit(x[train], given)
-        for source, rows in {"none": [], "random": range(20), "queue": np.argsort(-alone.p_wrong_)[:20]}.items():
+        for source, rows in {
+            "none": [],
+            "random": range(20),
+            "queue": np.argsort(-alone.p_wrong_)[:20],
+        }.items():
             trusted = np.where(np.isin(np.arange(len(train)), rows), truth[train], np.nan)
             model = RobustRegressor(seed).fit(x[train], given, trusted) if len(rows) else alone
             error = np.sqrt(np.mean((model.predict(x[test]) - truth[test]) ** 2)) / size
-            yield {"noise": kind, "trusted": source, "seed": seed, "bias": model.bias_ / size, "test_error": error}
+            yield {
+                "noise": kind,
+                "trusted": source,
+                "seed": seed,
+                "bias": model.bias_ / size,
+                "test_error": error,
+            }
 
 
 def main() -> None:

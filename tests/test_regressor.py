@@ -92,7 +92,9 @@ def test_rows_beyond_those_that_teach_are_judged(monkeypatch, rng):
 def test_odd_targets_and_features(rng):
     x = rng.normal(size=(30, 3))
     model = RobustRegressor().fit(x, [None, np.nan, *[7.5] * 27, 75])
-    assert model.suggested_ == pytest.approx(7.5, abs=0.01) and np.flatnonzero(model.flagged_).tolist() == [29]
+    assert model.suggested_ == pytest.approx(7.5, abs=0.01) and np.flatnonzero(model.flagged_).tolist() == [
+        29
+    ]
     assert np.isnan(model.p_wrong_[:2]).all()
     for value in (0, 1e-20, 1e20):
         assert RobustRegressor().fit(x, np.full(30, value)).predict(x) == pytest.approx(value, abs=1e-25)
@@ -163,7 +165,9 @@ def test_a_run_of_format_4_still_opens():
     stored = Path(__file__).parent / "stored/run-4"
     assert json.loads((stored / "model/model.json").read_text())["format_version"] == 4
     run, expected = noisyrep.load(stored), pd.read_csv(stored / "predictions.csv", dtype={"id": str})
-    pd.testing.assert_frame_equal(run.predict(stored / "new.csv"), expected, check_dtype=False, rtol=1e-3, atol=1e-3)
+    pd.testing.assert_frame_equal(
+        run.predict(stored / "new.csv"), expected, check_dtype=False, rtol=1e-3, atol=1e-3
+    )
     assert run.labels.flagged.sum() == run.summary["n_flagged"] > 0
     with pytest.raises(InputError, match="Leave out --probabilities"):
         run.predict(stored / "new.csv", probabilities=True)

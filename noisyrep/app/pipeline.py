@@ -247,8 +247,9 @@ def _finish_values(
 ) -> Run:
     held = Part(reading.usable("test", tested.rows), tested.x) if tested else None
     model, found = fit_values(train, held, inputs, notes["settings"])
-    summary = found.summary | {"task": "regression", "conflicts": reading.reviews.conflicts, "advice": None}
-    summary |= notes | ({"test_skipped": tested.skipped} if tested else {})
+    summary: dict[str, Any] = {"task": "regression", "conflicts": reading.reviews.conflicts, "advice": None}
+    summary |= found.summary | notes
+    summary |= {"test_skipped": tested.skipped} if tested else {}
     details = reading.details(folder, {"train": unread, "test": summary.get("test_skipped", [])})
     return _write(folder, reading, found, summary, model, details, preview)
 

@@ -235,7 +235,8 @@ def _choose(
     def better(new: _Trial, old: _Trial) -> _Trial:
         misses = np.abs([trial.scale.back(trial.held) - values for trial in (new, old)])[:, usable]
         width = 2 * np.median(misses, axis=1).min() + 1e-30
-        return new if clearly_better(*-np.log1p((misses / width) ** 2), errors=1) else old
+        gains = -np.log1p((misses / width) ** 2)
+        return new if clearly_better(gains[0], gains[1], errors=1) else old
 
     scale, even, narrow = Scale.of(values[usable]), np.ones(x.shape[1]), x.shape[1] <= _TABLE_WIDTH
     best = standard = attempt(scale, _stretched_lift(x, even, 0, 0), None, 6)
@@ -443,7 +444,7 @@ def fit_value_head(
     fit.fit_noise(spread_too=False)
     width = fit.noise.scatter.width
     placeholders = frequent[
-        [is_placeholder(fit.scale(v), values[rows] == v, fit.held, width) for v in frequent]
+        [is_placeholder(float(fit.scale(v)), values[rows] == v, fit.held, width) for v in frequent]
     ]
     fit.ignored = np.isin(values[rows], placeholders)
     fit.heaped = ~usable[rows] & ~fit.ignored

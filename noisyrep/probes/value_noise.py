@@ -153,7 +153,7 @@ def fit_noise(
     steps = 20
     rivals = [
         (run([1 - _FEWEST_WRONG, 0, 0, _FEWEST_WRONG], 1.2, steps), 0.0),
-        (run([0.8 - swaps, swaps, 0.15, 0.05], 1.0, steps), 4 + 0.015 * len(values)),
+        (run([0.8 - swaps, swaps, 0.15, 0.05], 1.0, steps), 4 + 0.025 * len(values)),
     ]
     if swaps:
         rivals.append((run([0.79, 0.2, 0, 0.01], 1.0, steps), 4 + 0.008 * len(values)))
