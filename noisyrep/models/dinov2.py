@@ -27,25 +27,28 @@ def resize_positions(positions: np.ndarray, side: int) -> np.ndarray:
     return np.vstack([positions[:1], np.reshape(resized, (len(planes), -1)).T]).astype(np.float32)
 
 # %% ../../nbs/4_models/02_dinov2.ipynb #55419960
-class _Graph:
+class Graph:
     "Collects the nodes of an ONNX graph; an input that is an array becomes a constant."
 
-    def __init__(self, int8: bool) -> None:
+    def __init__(self, int8: bool = False, prefix: str = "") -> None:
         import onnx
 
-        self.onnx, self.int8 = onnx, int8
+        self.onnx, self.int8, self.prefix = onnx, int8, prefix
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
+
+    def constant(self, value: np.ndarray) -> str:
+        name = f"{self.prefix}constant{len(self.constants)}"
+        self.constants.append(self.onnx.numpy_helper.from_array(value, name))
+        return name
 
     def _name(self, value: str | np.ndarray) -> str:
         if isinstance(value, str):
             return value
-        value = value.astype(np.float32) if value.dtype.kind == "f" else value
-        self.constants.append(self.onnx.numpy_helper.from_array(value, f"constant{len(self.constants)}"))
-        return self.constants[-1].name
+        return self.constant(value.astype(np.float32) if value.dtype.kind == "f" else value)
 
     def several(self, count: int, kind: str, *inputs: str | np.ndarray, **options: Any) -> list[str]:
-        outputs = [f"{kind}{len(self.nodes)}.{i}" for i in range(count)]
+        outputs = [f"{self.prefix}{kind}{len(self.nodes)}.{i}" for i in range(count)]
         self.nodes.append(self.onnx.helper.make_node(kind, list(map(self._name, inputs)), outputs, **options))
         return outputs
 
@@ -56,9 +59,19 @@ class _Graph:
         if not self.int8:
             return self("Add", self("MatMul", x, weight.T), bias)
         step = np.abs(weight).max(axis=1) / 63 + 1e-20
-        return self(
-            "DynamicQuantizeMatMul", x, np.rint(weight.T / step).astype(np.int8), step, "", bias, domain=_ORT
-        )
+        return self.in_int8(x, np.rint(weight.T / step).astype(np.int8), step, bias)
+
+    def in_int8(self, x: str, weight: np.ndarray, step: np.ndarray, bias: np.ndarray) -> str:
+        return self("DynamicQuantizeMatMul", x, weight, step, "", bias, domain=_ORT)
+
+    def attention(self, query: str, key: str, value: str, heads: int, width: int) -> str:
+        return self("MultiHeadAttention", query, key, value, num_heads=heads, domain=_ORT)
+
+    def gelu(self, x: str) -> str:
+        return self("Gelu", x, domain=_ORT)
+
+    def with_token(self, token: np.ndarray, x: str) -> str:
+        return self("Concat", token, x, axis=1)
 
     def first_token(self, x: str) -> str:
         return self("Gather", x, np.zeros(1, np.int64), axis=1)
@@ -77,8 +90,8 @@ class _Graph:
 _ORT = "com.microsoft"  # the domain of ONNX Runtime's fused operators
 
 # %% ../../nbs/4_models/02_dinov2.ipynb #83aeb971
-def _write_graph(checkpoint: Checkpoint, size: int, int8: bool) -> bytes:
-    config, (_, mean, std), op = checkpoint.config, checkpoint.pixels, _Graph(int8)
+def _class_token(op: Graph, patches: str, checkpoint: Checkpoint, size: int) -> str:
+    config, (_, mean, std) = checkpoint.config, checkpoint.pixels
     stored = load_file(checkpoint.folder / "model.safetensors")
     w = {name.removeprefix("dinov2."): value.astype(np.float32, copy=False) for name, value in stored.items()}
     d, side, depth = config["hidden_size"], size // config["patch_size"], config["num_hidden_layers"]
@@ -94,8 +107,8 @@ def _write_graph(checkpoint: Checkpoint, size: int, int8: bool) -> bytes:
     kernel = w["embeddings.patch_embeddings.projection.weight"].transpose(0, 2, 3, 1) / np.array(std)
     bias = w["embeddings.patch_embeddings.projection.bias"] - (kernel * np.array(mean)).sum(axis=(1, 2, 3))
     positions = resize_positions(w["embeddings.position_embeddings"][0], side)
-    x = op("MatMul", op("Cast", "patches", to=op.onnx.TensorProto.FLOAT), kernel.reshape(d, -1).T / 255)
-    x = op("Concat", w["embeddings.cls_token"] + positions[0], op("Add", x, positions[1:] + bias), axis=1)
+    x = op("MatMul", op("Cast", patches, to=op.onnx.TensorProto.FLOAT), kernel.reshape(d, -1).T / 255)
+    x = op.with_token(w["embeddings.cls_token"] + positions[0], op("Add", x, positions[1:] + bias))
 
     for block in (f"encoder.layer.{i}." for i in range(depth)):
         parts = [f"{block}attention.attention.{part}" for part in ("query", "key", "value")]
@@ -107,11 +120,21 @@ def _write_graph(checkpoint: Checkpoint, size: int, int8: bool) -> bytes:
             key, value = op.several(2, "Split", op.linear(h, weight[d:], bias[d:]), axis=2)
         else:
             query, key, value = op.several(3, "Split", op.linear(h, weight, bias), axis=2)
-        h = op("MultiHeadAttention", query, key, value, num_heads=config["num_attention_heads"], domain=_ORT)
+        h = op.attention(query, key, value, config["num_attention_heads"], d)
         x = add_scaled(x, h, block + "attention.output.dense", w[block + "layer_scale1.lambda1"])
         h = op.linear(norm(x, block + "norm2"), w[block + "mlp.fc1.weight"], w[block + "mlp.fc1.bias"])
-        x = add_scaled(x, op("Gelu", h, domain=_ORT), block + "mlp.fc2", w[block + "layer_scale2.lambda1"])
-    return op.serialise([1, side * side, kernel[0].size], norm(x, "layernorm"))
+        x = add_scaled(x, op.gelu(h), block + "mlp.fc2", w[block + "layer_scale2.lambda1"])
+    return norm(x, "layernorm")
+
+
+def add_dinov2(op: Graph, patches: str, checkpoint: Checkpoint, size: int) -> str:
+    "Add the nodes that lead from the bytes of patches to the class token."
+    try:
+        return _class_token(op, patches, checkpoint, size)
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise InputError(
+            f"The weights in {checkpoint.folder} are damaged ({first_line(error)}). Fetch them again."
+        ) from error
 
 
 def has_own_graph(checkpoint: Checkpoint) -> bool:
@@ -137,17 +160,13 @@ class Dinov2Graph:
     def __init__(self, checkpoint: Checkpoint, size: int, int8: bool) -> None:
         import onnxruntime
 
-        try:
-            graph = _write_graph(checkpoint, size, int8)
-        except (SafetensorError, KeyError, ValueError) as error:
-            raise InputError(
-                f"The weights in {checkpoint.folder} are damaged ({first_line(error)}). Fetch them again."
-            ) from error
+        op, self.patch = Graph(int8), checkpoint.config["patch_size"]
+        shape = [1, (size // self.patch) ** 2, 3 * self.patch**2]
+        graph = op.serialise(shape, add_dinov2(op, "patches", checkpoint, size))
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         self.session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        self.patch = checkpoint.config["patch_size"]
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         n, side, p = len(pixels), pixels.shape[1] // self.patch, self.patch
