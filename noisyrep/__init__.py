@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .app.exporting import export
     from .app.pipeline import embed, fit
     from .app.pretraining import pretrain
     from .app.probing import probe
@@ -21,6 +22,7 @@ __all__ = [
     "RobustClassifier",
     "Run",
     "embed",
+    "export",
     "find_wrong_labels",
     "fit",
     "load",
@@ -34,6 +36,7 @@ _MODULES = {
     "RobustClassifier": "probes.classifier",
     "Run": "app.run",
     "embed": "app.pipeline",
+    "export": "app.exporting",
     "find_wrong_labels": "probes.wrong_labels",
     "fit": "app.pipeline",
     "load": "app.run",

@@ -71,7 +71,9 @@ def photos(tmp_path_factory):
     for i, colour in enumerate(rng.uniform(40, 215, (100, 3))):
         name = "warm" if colour[0] + rng.normal(0, 50) > colour[2] else "cold"
         (place := folder / ("train" if i < 80 else "test") / name).mkdir(parents=True, exist_ok=True)
-        Image.fromarray((colour + rng.integers(-40, 40, (20, 27, 3))).astype(np.uint8)).save(place / f"{i}.png")
+        Image.fromarray((colour + rng.integers(-40, 40, (20, 27, 3))).astype(np.uint8)).save(
+            place / f"{i}.png"
+        )
     return folder
 
 

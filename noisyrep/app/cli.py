@@ -39,6 +39,7 @@ _Data = Annotated[
         metavar="DATA", help="A folder of images, features (.npz, .npy), a table, or a benchmark's name."
     ),
 ]
+_Run = Annotated[Path, typer.Argument(metavar="RUN", help="The --out folder of a fit.")]
 _RunFolder = Annotated[Path, typer.Option(metavar="DIR", help="The run folder to write.")]
 _Labels = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A table of id and label, in place of the labels in DATA.")
@@ -68,6 +69,7 @@ _Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the s
 _Device = Annotated[
     str | None, typer.Option(metavar="D", help="cpu, cuda or cuda:N. [default: the best present]")
 ]
+_REASONS = {"reviewed": "relabelled in review", "confident": "relabelled by the model"}
 
 
 def _show_version(wanted: bool) -> None:
@@ -179,10 +181,16 @@ def _fit(
 
 @app.command("predict")
 def _predict(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="The --out folder of a fit.")],
+    run: _Run,
     data: _Data,
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The table to write.")],
     labels: _Labels = None,
+    label_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column of labels. [default: as in the fit]")
+    ] = None,
+    id_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column of ids. [default: as in the fit]")
+    ] = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
@@ -193,8 +201,80 @@ def _predict(
 
     if rank():
         return
-    table = load(run).predict(data, out, labels=labels, probabilities=probabilities, device=device)
+    table = load(run).predict(
+        data,
+        out,
+        labels=labels,
+        label_column=label_column,
+        id_column=id_column,
+        probabilities=probabilities,
+        device=device,
+    )
     print(f"Wrote {len(table):,} predictions to {out}")
+    if "p_wrong" in table and (judged := table.p_wrong.count()):
+        print(f"{(table.p_wrong > 0.5).sum():,} of {judged:,} labels look wrong: their p_wrong is above 0.5")
+
+
+@app.command("export")
+def _export(
+    run: _Run,
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="PATH",
+            help="A table (.csv, .tsv, .xlsx, .parquet, .jsonl), a model (.onnx), or a folder of images.",
+        ),
+    ],
+    mode: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="reviewed applies reviews alone; confident also fixes suspects, drop drops them.",
+        ),
+    ] = "reviewed",
+    min_confidence: Annotated[
+        float, typer.Option(metavar="P", help="The least p_suggested of a fix with --mode confident.")
+    ] = 0.9,
+    force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
+    trusted: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Reviews to apply without a refit. May be repeated."),
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option("--data", metavar="DATA", help="Where the data is now, if it has moved.")
+    ] = None,
+    whole_table: Annotated[
+        bool, typer.Option("--whole-table", help="Write all columns of the table, not only ids and labels.")
+    ] = False,
+    precision: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of a model: float32 or int8. [default: the run's]")
+    ] = None,
+) -> None:
+    "Write the corrected data with a log of changes, or the model as ONNX."
+    from noisyrep.app.exporting import export
+
+    if rank():
+        return
+    done = export(
+        run,
+        out,
+        mode=mode,
+        min_confidence=min_confidence,
+        force=force,
+        trusted=trusted,
+        data=data,
+        whole_table=whole_table,
+        precision=precision,
+    )
+    if done.changes is None:
+        print(f"Wrote the model to {out} ({done.path.stat().st_size / 1e6:,.1f} MB)")
+        return
+    print(f"Wrote {done.n_examples:,} examples to {out}")
+    for reason, count in (
+        done.changes.reason.str.replace(r"(?s)[;:].*", "", regex=True).value_counts().items()
+    ):
+        print(f"  {count:,} {_REASONS.get(reason, reason)}")
+    print(f"Log: {done.log}" + (f"\nTest data: {done.test}" if done.test else ""))
 
 
 @app.command("embed")

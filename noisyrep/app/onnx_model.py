@@ -12,6 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from .inputs import Inputs
+from .model import Model
 from noisyrep.app.onnx_parts import (
     Portable,
     add_column,
@@ -21,9 +24,6 @@ from noisyrep.app.onnx_parts import (
     add_pixel_scaling,
     add_scaling,
 )
-
-from .inputs import Inputs
-from .model import Model
 from ..base.errors import InputError
 from ..data.columns import Column
 from ..models.checkpoints import find_checkpoint
