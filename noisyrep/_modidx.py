@@ -327,6 +327,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'noisyrep/app/onnx_parts.py'),
                                          'noisyrep.app.onnx_parts.Portable.with_token': ( '8_app/onnx_parts.html#portable.with_token',
                                                                                           'noisyrep/app/onnx_parts.py'),
+                                         'noisyrep.app.onnx_parts._fix_positions': ( '8_app/onnx_parts.html#_fix_positions',
+                                                                                     'noisyrep/app/onnx_parts.py'),
                                          'noisyrep.app.onnx_parts._traced': ('8_app/onnx_parts.html#_traced', 'noisyrep/app/onnx_parts.py'),
                                          'noisyrep.app.onnx_parts._whole': ('8_app/onnx_parts.html#_whole', 'noisyrep/app/onnx_parts.py'),
                                          'noisyrep.app.onnx_parts.add_column': ( '8_app/onnx_parts.html#add_column',

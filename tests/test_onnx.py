@@ -101,15 +101,17 @@ def test_dinov2_at_each_precision(precision, photos, encoder, tmp_path, monkeypa
 def test_other_encoders(library, photos, tmp_path, monkeypatch):
     import timm
     from timm.models._hub import save_for_hf
-    from transformers import ViTConfig, ViTModel
+    from transformers import Dinov2WithRegistersConfig, Dinov2WithRegistersModel
 
     monkeypatch.setattr(encoder_module, "_precision", lambda *_: "float32")
     torch.manual_seed(0)
     if library == "timm":
         save_for_hf(timm.create_model("test_resnet"), tmp_path / "net", safe_serialization=True)
     else:
-        small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-        ViTModel(ViTConfig(image_size=48, **small)).save_pretrained(tmp_path / "net")
+        small = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+        Dinov2WithRegistersModel(Dinov2WithRegistersConfig(image_size=48, **small)).save_pretrained(
+            tmp_path / "net"
+        )
     run = noisyrep.fit(photos / "train", tmp_path / "run", encoder=tmp_path / "net", image_size=32)
     Deployed(run, tmp_path).check(new_photos(photos))
     with pytest.raises(InputError, match="Only a frozen DINOv2"):

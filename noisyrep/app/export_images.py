@@ -21,7 +21,7 @@ import pandas as pd
 from .corrections import noted
 from ..base.errors import some
 from ..base.progress import progress, warn
-from ..data.examples import _HELD_OUT, _TRAINING, Examples
+from ..data.examples import Examples
 from ..data.hashes import content_hashes
 from ..data.images import find_images
 from ..data.tables import write_csv
@@ -85,8 +85,8 @@ def class_folders(classes: Iterable[str]) -> dict[str, str]:
     "A folder's name for each class."
     names = sorted(set(classes), key=lambda name: (_safe(name) != name, name))
     taken, folders = set(OWN_FILES), {}
-    if any(_key(name) in _TRAINING for name in names):  # or the export would be taken for splits
-        taken |= set(_HELD_OUT)
+    if any(_key(name) in ("train", "training") for name in names):  # or the export would be taken for splits
+        taken |= {"test", "testing", "val", "valid", "validation"}
     for name in names:
         options = (_safe(name) + (f"~{n}" if n > 1 else "") for n in count(1))
         folders[name] = next(option for option in options if _key(option) not in taken)

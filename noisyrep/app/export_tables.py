@@ -132,8 +132,8 @@ def find_rows(rows: pd.DataFrame, path: Path, id_column: str, label_column: str)
     altered = (place >= 0) & (now != rows.hash.to_numpy()) & (rows.hash != "") & (rows.skipped == "")
     if altered.any() and not examples.has_ids:
         raise InputError(
-            f"{path} has changed since the fit, from row {rows.id[altered].iloc[0]}, and has no ids by which to "
-            "find its rows. Give the table as it was with --data, or fit again."
+            f"{path} has changed since the fit, from row {rows.id[altered].iloc[0]}, and has no ids by "
+            "which to find its rows. Give the table as it was with --data, or fit again."
         )
     if (place < 0).any():
         warn(f"{(place < 0).sum():,} examples are no longer in {path.name}: {some(rows.id[place < 0])}.")

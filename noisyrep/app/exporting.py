@@ -268,8 +268,8 @@ def _check_flags(
         )
     if suffix == ".onnx" and (for_data or mode != "reviewed"):
         raise InputError(
-            "An .onnx file holds the model as it was fitted, so --mode, --trusted, --data and --whole-table do "
-            "not apply. For a model that knows the reviews, fit again with --trusted."
+            "An .onnx file holds the model as it was fitted, so --mode, --trusted, --data and --whole-table "
+            "do not apply. For a model that knows the reviews, fit again with --trusted."
         )
     if suffix != ".onnx" and precision is not None:
         raise InputError("--precision applies to a model. Leave it out, or end --out in .onnx.")

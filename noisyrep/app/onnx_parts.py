@@ -9,6 +9,7 @@ __all__ = []
 import io
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -191,12 +192,28 @@ def add_pixel_scaling(op: Portable, images: str, mean: Sequence[float], std: Seq
     return op("Transpose", op("Div", centred, 255 * np.array(std, np.float32)), perm=(0, 3, 1, 2))
 
 
+def _fix_positions(body: Any, sample: Any) -> None:
+    "Make resized position embeddings a constant, since ONNX lacks torch's smoothed resize."
+
+    def once(resize: Any, found: list[Any], *given: Any, **named: Any) -> Any:
+        if not found:
+            found.append(resize(*given, **named).detach())
+        return found[0]
+
+    for part in body.modules():
+        if callable(resize := getattr(part, "interpolate_pos_encoding", None)):
+            part.interpolate_pos_encoding = partial(once, resize, [])
+    body(sample)
+
+
 def _traced(body: Any, shape: Sequence[int]) -> Any:
     import onnx
     import torch
 
     sample, file = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0)), io.BytesIO()
-    body = body.cpu().eval()
+    with torch.no_grad():
+        expected = body.cpu().eval()(sample).numpy()
+        _fix_positions(body, sample[:1])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer's doubts are settled by the comparison below
         torch.onnx.export(
@@ -210,8 +227,6 @@ def _traced(body: Any, shape: Sequence[int]) -> Any:
             dynamo=False,
         )
     session = open_session(model := onnx.load_from_string(file.getvalue()))
-    with torch.no_grad():
-        expected = body(sample).numpy()
     for count in (1, 3):
         [found] = session.run(None, {"x": sample[:count].numpy()})
         error = np.abs(found - expected[:count]).max()
