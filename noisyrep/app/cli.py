@@ -12,9 +12,10 @@ import logging
 import shlex
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -97,6 +98,47 @@ def _demo(out: _RunFolder = Path("noisyrep-demo")) -> None:
     print(run_demo(out))
 
 
+def _ranged(interval: dict[str, Any], form: str) -> str:
+    value, low, high = (interval[end] for end in ("value", "low", "high"))
+    return f"{value:{form}}" + ("" if low is None else f" (95% interval {low:{form}} to {high:{form}})")
+
+
+def _evidence(evidence: dict[str, Any]) -> Iterator[str]:
+    if rate := evidence["noise_rate"]:
+        source = "audit" if rate["source"] == "audit" else "test data"
+        yield f"By the {source}, the share of wrong labels is {_ranged(rate, '.1%')}"
+    if scores := evidence["accuracy"]:
+        metric, form = ("mean absolute error", ".4g") if scores["metric"] == "mae" else ("accuracy", ".1%")
+        plain = f"; plain training gets {scores['plain']['value']:{form}}" if scores["plain"] else ""
+        yield f"{scores['source'].title()} {metric} {_ranged(scores['model'], form)}{plain}"
+
+
+def _findings(summary: dict[str, Any]) -> Iterator[str]:
+    "The lines that `fit` prints."
+    what = (
+        "with numbers as labels"
+        if summary["task"] == "regression"
+        else f"in {len(summary['classes']):,} classes"
+    )
+    yield f"{summary['n_examples']:,} examples {what}"
+    yield f"About {summary['noise_rate']:.1%} of the labels are wrong; {summary['n_flagged']:,} are flagged"
+    if bias := summary.get("bias"):
+        yield f"The values are too {'high' if bias > 0 else 'low'} by {abs(bias):.4g}, which the model removes"
+    if consensus := summary.get("consensus"):
+        yield (
+            f"The consensus of {len(summary['annotators']):,} annotators has about "
+            f"{consensus['error_rate']:.1%} errors"
+        )
+    yield from _evidence(summary["evidence"])
+    if (copies := summary.get("duplicates")) and copies["n_groups"]:
+        yield (
+            f"{copies['n_groups']:,} groups of duplicates: {copies['n_conflicts']:,} with conflicting labels, "
+            f"{copies['n_leaks']:,} shared with the test data"
+        )
+    if advice := summary["advice"]:
+        yield f"Advice: {advice['headline']} The report says why."
+
+
 @app.command("fit")
 def _fit(
     data: _Data,
@@ -169,13 +211,7 @@ def _fit(
         device=device,
         seed=seed,
     )
-    summary = run.summary
-    print(f"{summary['n_examples']:,} examples in {len(summary['classes']):,} classes")
-    print(f"About {summary['noise_rate']:.1%} of the labels are wrong; {summary['n_flagged']:,} are flagged")
-    if "test_accuracy" in summary:
-        print(f"Test accuracy {summary['test_accuracy']:.1%}")
-    if advice := summary["advice"]:
-        print(f"Advice: {advice['headline']} The report says why.")
+    print("\n".join(_findings(run.summary)))
     print(f"Labels: {run.folder / 'labels.csv'}\nReport: {run.report}")
 
 

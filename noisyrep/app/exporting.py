@@ -141,7 +141,8 @@ class _Job:
 
     @property
     def columns(self) -> tuple[str, str]:
-        return self.source.run._model.id_column, self.source.run._model.label_column
+        model = self.source.run._model
+        return model.id_column, "label" if self.source.run.summary.get("annotators") else model.label_column
 
     def located(self, rows: pd.DataFrame, split: str) -> tuple[pd.DataFrame, str]:
         "A split's examples as they are now, and the form in which they can be written."
@@ -315,6 +316,10 @@ def export(
     if folder and source.recorded and (source.details.examples.path == "").all():
         raise InputError(
             f"The run's images are not files of their own. Export their labels with --out {named}.csv."
+        )
+    if whole_table and run.summary.get("annotators") and not run.summary["settings"].get("labels"):
+        raise InputError(
+            "The table has several annotators, whose votes stay as they are. Leave out --whole-table."
         )
     form = "images" if folder else "table" if whole_table else "labels"
     return _export_data(_Job(source, target, form, mode, min_confidence), reviews, given, force)
