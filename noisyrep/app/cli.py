@@ -123,7 +123,7 @@ def _findings(summary: dict[str, Any]) -> Iterator[str]:
     yield f"{summary['n_examples']:,} examples {what}"
     yield f"About {summary['noise_rate']:.1%} of the labels are wrong; {summary['n_flagged']:,} are flagged"
     if bias := summary.get("bias"):
-        yield f"The values are too {'high' if bias > 0 else 'low'} by {abs(bias):.4g}, which the model removes"
+        yield f"Values are too {'high' if bias > 0 else 'low'} by {abs(bias):.4g}, which the model removes"
     if consensus := summary.get("consensus"):
         yield (
             f"The consensus of {len(summary['annotators']):,} annotators has about "
@@ -132,7 +132,7 @@ def _findings(summary: dict[str, Any]) -> Iterator[str]:
     yield from _evidence(summary["evidence"])
     if (copies := summary.get("duplicates")) and copies["n_groups"]:
         yield (
-            f"{copies['n_groups']:,} groups of duplicates: {copies['n_conflicts']:,} with conflicting labels, "
+            f"{copies['n_groups']:,} sets of duplicates: {copies['n_conflicts']:,} with conflicting labels, "
             f"{copies['n_leaks']:,} shared with the test data"
         )
     if advice := summary["advice"]:
