@@ -269,3 +269,22 @@ def test_force_and_faults_lose_nothing(photos, fit_photos, tmp_path, monkeypatch
     done = export(run, out, mode="drop", force=True)
     assert len(labels_of(out)) == done.n_examples == 90 - run.summary["n_flagged"] < 90
     assert json.loads((out / ".noisyrep-export.json").read_text())["format_version"] == 1
+
+
+def test_numbers_keep_their_decimal_commas(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).uniform(size=80).round(3)
+    values = (10 * x + np.random.default_rng(1).normal(0, 0.1, 80)).round(2)
+    values[:3] = 500.5, 7.25, 600.5
+    pd.DataFrame({"x": x, "label": values}).to_csv("data.csv", index=False, sep=";", decimal=",")
+    assert "80 examples with numbers" in command("fit data.csv --out run --task regression")
+    trusted = reviews(tmp_path / "trusted.csv", ("0", "6.125", ""), ("1", "7,250", ""))
+    options = {"trusted": trusted, "mode": "confident", "min_confidence": 0.5}
+    done = export("run", "clean.parquet", **options)
+    fixed = pd.read_parquet(done.path).label
+    assert fixed[:2].tolist() == [6.125, 7.25] and abs(fixed[2] - 10 * x[2]) < 0.2
+    assert "1" not in set(done.changes.id)
+    export("run", "whole.csv", whole_table=True, **options)
+    assert pd.read_csv("whole.csv", sep=";", decimal=",").label.tolist() == fixed.tolist()
+    with pytest.raises(InputError, match="not numbers"):
+        export("run", "other.csv", trusted=reviews(trusted, ("0", "high", "")))

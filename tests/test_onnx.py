@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,13 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from sklearn.ensemble import RandomForestRegressor
 
 import noisyrep
 from noisyrep import InputError
 from noisyrep.app.onnx_parts import Portable, add_network
 from noisyrep.models import encoder as encoder_module
+from noisyrep.probes.value_head import Trees
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 STORED = Path(__file__).parent / "stored"
@@ -155,3 +158,17 @@ def test_a_trace_that_fixes_the_batch_is_refused():
 
     with pytest.raises(InputError, match="gives other features"):
         add_network(Portable(), "x", Fixed(), (4,), "fixed")
+
+
+@pytest.mark.parametrize(("knee", "trees"), [(0.0, False), (2.0, True)])
+def test_a_model_of_numbers(knee, trees, tmp_path):
+    run = noisyrep.load(shutil.copytree(STORED / "run-4", tmp_path / "run"))
+    data = pd.read_csv(STORED / "run-4/new.csv")
+    head, x = run._model.head, np.random.default_rng(0).normal(size=(40, run._model.inputs.width))
+    grown = Trees.of([RandomForestRegressor(3, random_state=0).fit(x, x[:, 0])]) if trees else None
+    scale, limits = replace(head.scale, centre=1.0, unit=0.5, knee=knee), np.array([-0.5, 50])
+    head = replace(head, trees=grown, trees_weight=0.3, scale=scale, limits=limits, bias=0.7)
+    run._model = replace(run._model, head=head)
+    deployed = Deployed(run, tmp_path)
+    [values] = deployed.session.run(["value"], deployed.feed(data))
+    np.testing.assert_allclose(values, run.predict(data).label, rtol=1e-4, atol=1e-4)

@@ -184,10 +184,13 @@ def _fit(
     augment: Annotated[
         bool, typer.Option("--augment", help="On the frozen path, train on freshly augmented images.")
     ] = False,
+    task: Annotated[
+        str, typer.Option(metavar="NAME", help="classification, or regression if the labels are quantities.")
+    ] = "classification",
     device: _Device = None,
     seed: _Seed = 0,
 ) -> None:
-    "Fit a classifier, rank the wrong labels and write a report."
+    "Fit a model, rank the wrong labels and write a report."
     from noisyrep.app.pipeline import fit
 
     run = fit(
@@ -208,6 +211,7 @@ def _fit(
         regulariser=regulariser,
         down_sample=down_sample,
         augment=augment,
+        task=task,
         device=device,
         seed=seed,
     )
@@ -232,7 +236,7 @@ def _predict(
     ] = False,
     device: _Device = None,
 ) -> None:
-    "Classify new data, and check its labels if it has any."
+    "Predict for new data, and check its labels if it has any."
     from noisyrep.app.run import load
 
     if rank():

@@ -15,17 +15,24 @@ import pandas as pd
 
 from .details import Details, picture_paths
 from .run import Run
+from .value_model import ValueModel, as_floats, plain_numbers
 from ..base.errors import InputError, some
 from ..base.progress import warn
 from ..data.examples import read_examples, require_distinct, splits
 from ..data.hashes import content_hashes
-from ..data.labels import spelling_variants
+from ..data.labels import label_array, spelling_variants
 from ..data.reviews import read_reviews
 
 # %% ../../nbs/8_app/08b_corrections.ipynb #acc3b16e
+def _verdicts(run: Run) -> pd.DataFrame:
+    "`labels.csv`, with labels as text even if they are numbers."
+    texts = {name: label_array(run.labels[name]) for name in ("given_label", "suggested_label")}
+    return run.labels.assign(**{name: pd.Series(text, dtype=object) for name, text in texts.items()})
+
+
 def _rebuilt(run: Run, data: Path | None) -> Details:
     model, skipped = run._model, {entry["id"]: entry["reason"] for entry in run.summary["skipped"]}
-    given = dict(zip(run.labels.id, run.labels.given_label.to_numpy(object, na_value=None), strict=True))
+    given = dict(zip(run.labels.id, _verdicts(run).given_label, strict=True))
     ids = sorted([*given, *skipped], key=lambda name: (len(name) * name.isdigit(), name))
     rows = pd.DataFrame({"split": "train", "id": ids, "hash": "", "path": "", "source": "", "reviewer": ""})
     pictures = model.inputs.encoder or model.inputs.takes_pictures
@@ -79,6 +86,28 @@ class Source:
         return InputError(f"{cause}. Give it as --data, or export the labels alone with --out labels.csv.")
 
 # %% ../../nbs/8_app/08b_corrections.ipynb #2ff14139
+def _as_classes(new: pd.DataFrame, old: pd.DataFrame) -> list[str | None]:
+    joined = spelling_variants(new[["given_label", "trusted_label"]].to_numpy(object).ravel())
+    labels = [joined.get(name, name) for name in new.trusted_label]
+    if unknown := set(labels) - {None, *old.given_label, *old.trusted_label}:
+        warn(f"These trusted labels are new to the data, and become classes: {some(sorted(unknown))}.")
+    return labels
+
+
+def _as_values(new: pd.DataFrame, mark: str) -> list[str | None]:
+    labels = new.trusted_label.to_numpy(object, copy=True)
+    pointed = new.trusted_label.fillna("").str.fullmatch(r"[^,]*\.[^,]*").to_numpy(bool)
+    for rows, own in ((pointed, "."), (~pointed & pd.notna(labels), mark)):  # the report writes points
+        if rows.any():
+            labels[rows] = plain_numbers(labels[rows], "trusted labels", own)[0]
+    values = as_floats(labels)
+    if (odd := (new.decision == "label") & np.isnan(values)).any():
+        raise InputError(
+            f"The trusted labels of {some(new.id[odd])} are not numbers. Mend them, or mark them unsure."
+        )
+    return np.where(values == as_floats(new.given_label), new.given_label, labels).tolist()
+
+
 def _reviewed(source: Source, trusted: Sequence[Path]) -> pd.DataFrame:
     rows, summary = source.details.examples.copy(), source.run.summary
     disputed = [(conflict["split"], conflict["id"]) for conflict in summary.get("conflicts", [])]
@@ -90,10 +119,9 @@ def _reviewed(source: Source, trusted: Sequence[Path]) -> pd.DataFrame:
     known, images = rows[["split", "id", "hash", "given_label"]], source.details.kind == "images"
     new = read_reviews(trusted, known, source.run._model.id_column, images).examples
     new.loc[new.disputed, "decision"] = "unsure"
-    joined = spelling_variants(new[["given_label", "trusted_label"]].to_numpy(object).ravel())
-    new["trusted_label"] = pd.Series([joined.get(name, name) for name in new.trusted_label], dtype=object)
-    if unknown := set(new.trusted_label.dropna()) - {*rows.given_label, *rows.trusted_label}:
-        warn(f"These trusted labels are new to the data, and become classes: {some(sorted(unknown))}.")
+    model = source.run._model
+    labels = _as_values(new, model.decimal) if isinstance(model, ValueModel) else _as_classes(new, rows)
+    new["trusted_label"] = pd.Series(labels, dtype=object)
     for name in ("decision", "trusted_label", "reviewer"):
         rows[name] = pd.Series(np.where(new.decision != "", new[name], rows[name]), dtype=object)
     return rows
@@ -101,7 +129,7 @@ def _reviewed(source: Source, trusted: Sequence[Path]) -> pd.DataFrame:
 
 def judged_examples(source: Source, trusted: Sequence[Path]) -> pd.DataFrame:
     "Every example with its review and, for the training data, the run's verdict."
-    rows, verdicts = _reviewed(source, trusted), source.run.labels
+    rows, verdicts = _reviewed(source, trusted), _verdicts(source.run)
     verdicts = verdicts.drop(columns="given_label").assign(split="train")
     rows = rows.merge(
         verdicts[["split", "id", "suggested_label", "p_wrong", "p_suggested", "flagged"]], how="left"

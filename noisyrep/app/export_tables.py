@@ -146,13 +146,15 @@ def whole_table(
     id_column: str,
     label_column: str,
     every_label: bool,  # whether the table's own labels were not the run's
+    decimal: str,  # the mark in its labels, if they are numbers
 ) -> tuple[pd.DataFrame, pd.DataFrame]:  # the table, and the examples with their new ids
     "The table in `path`, with its labels corrected and its dropped rows left out."
     table, here = read_table(path, (id_column, label_column)), rows[rows.place >= 0]
     if (name := find_column(table, label_column)) is None:
         table[name := label_column], every_label = None, True
     new = here[here.kept & ((here.reason != "") | every_label)]
-    table[name] = _with_labels(table[name], new.place.to_numpy(), new.label.to_numpy(object, na_value=None))
+    labels = new.label.str.replace(".", decimal).to_numpy(object, na_value=None)
+    table[name] = _with_labels(table[name], new.place.to_numpy(), labels)
     table = table.drop(here.place[~here.kept])
     numbers = pd.Series(table.index.get_indexer(rows.place), rows.index).astype(str)
     return table, rows.assign(new_id=rows.new_id.mask(rows.numbered & rows.kept, numbers))

@@ -26,6 +26,7 @@ from .export_tables import EXPORTED_TABLES, find_rows, whole_table, write_table
 from .onnx_model import onnx_model
 from .pipeline import trusted_paths
 from .run import Run
+from .value_model import ValueModel, as_floats
 from ..base.errors import InputError, some
 from ..base.files import check_writable, read_json, write_json
 from ..base.progress import warn
@@ -179,15 +180,18 @@ class _Job:
 
     def write(self, rows: pd.DataFrame, form: str, path: Path, folders: dict[str, str]) -> pd.DataFrame:
         "Write one split, and return its examples with their new ids."
+        model = self.source.run._model
         if form == "images":
             rows = write_images(rows, path, folders)
         elif form == "labels":
-            write_table(pd.DataFrame({"id": rows.id, self.columns[1]: rows.label})[rows.kept], path)
+            labels = as_floats(rows.label) if isinstance(model, ValueModel) else rows.label
+            write_table(pd.DataFrame({"id": rows.id, self.columns[1]: labels})[rows.kept], path)
         else:
             place = self.source.find(split := rows.split.iloc[0])
             assert place
             elsewhere = split == "train" and bool(self.source.run.summary["settings"].get("labels"))
-            table, rows = whole_table(rows, place, *self.columns, elsewhere)
+            mark = model.decimal if isinstance(model, ValueModel) else "."
+            table, rows = whole_table(rows, place, *self.columns, elsewhere, mark)
             write_table(table, path)
             rows = rows.assign(kept=rows.kept & (rows.place >= 0))
             if (rows.path != "").any() and place.parent.resolve() != self.out.parent:
@@ -311,6 +315,8 @@ def export(
             (draft / target.name).write_bytes(content)
         return Exported(target)
     source = Source.of(run, moved)
+    if folder and isinstance(run._model, ValueModel):
+        raise InputError(f"Numbers have no folders, so the run exports a table. Use --out {named}.csv.")
     if folder and source.details.kind != "images":
         raise InputError(f"The run was not fitted on images, so it exports a table. Use --out {named}.csv.")
     if folder and source.recorded and (source.details.examples.path == "").all():

@@ -23,7 +23,9 @@ from noisyrep.app.onnx_parts import (
     add_own_graph,
     add_pixel_scaling,
     add_scaling,
+    add_value_head,
 )
+from .value_model import ValueModel
 from ..base.errors import InputError
 from ..data.columns import Column
 from ..models.checkpoints import find_checkpoint
@@ -103,7 +105,7 @@ def _from_features(op: Portable, centre: np.ndarray, unit: np.ndarray) -> _Start
     )
 
 
-def _head_inputs(op: Portable, model: Model, int8: bool, outputs: list[str]) -> _Start:
+def _head_inputs(op: Portable, model: Model | ValueModel, int8: bool, outputs: list[str]) -> _Start:
     inputs, network, lift = model.inputs, model.inputs.network, model.head.linear
     if network and network.preprocessing:
         return _from_network(op, network)
@@ -132,17 +134,22 @@ def _precision(inputs: Inputs, wanted: str | None) -> str:
     return wanted
 
 
-def onnx_model(model: Model, precision: str | None = None) -> Any:
-    "The `onnx.ModelProto` of a model, from its raw inputs to class names."
+def onnx_model(model: Model | ValueModel, precision: str | None = None) -> Any:
+    "The `onnx.ModelProto` of a model, from its raw inputs to class names or values."
     op, precision = Portable(prefix="noisyrep/"), _precision(model.inputs, precision)
-    inputs, x, about = _head_inputs(op, model, precision == "int8", ["probabilities", "label"])
-    p = add_head(op, x, model.head)
-    label = op("Gather", np.array(model.classes, object), op("ArgMax", p, axis=1, keepdims=0))
-    outputs = [
-        op.output(p, "probabilities", np.float32, len(model.classes)),
-        op.output(label, "label", object),
-    ]
-    notes = {"task": "classification", "classes": json.dumps(model.classes)}
+    if isinstance(model, ValueModel):
+        inputs, x, about = _head_inputs(op, model, precision == "int8", ["value"])
+        outputs = [op.output(add_value_head(op, x, model.head), "value", np.float64)]
+        notes = {"task": "regression"}
+    else:
+        inputs, x, about = _head_inputs(op, model, precision == "int8", ["probabilities", "label"])
+        p = add_head(op, x, model.head)
+        label = op("Gather", np.array(model.classes, object), op("ArgMax", p, axis=1, keepdims=0))
+        outputs = [
+            op.output(p, "probabilities", np.float32, len(model.classes)),
+            op.output(label, "label", object),
+        ]
+        notes = {"task": "classification", "classes": json.dumps(model.classes)}
     if sum(len(constant.raw_data) for constant in op.constants) > 2e9:
         raise InputError(
             "The model is larger than the 2 GB that an ONNX file holds. Choose a smaller encoder."

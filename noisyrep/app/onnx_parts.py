@@ -21,6 +21,7 @@ from ..models.dinov2 import Graph, add_dinov2
 from ..probes.forest import Forest
 from ..probes.head import Head
 from ..probes.lift import Lift
+from ..probes.value_head import Trees, ValueHead
 
 # %% ../../nbs/8_app/08_onnx_parts.ipynb #c3dcdc1a
 _OPSET, _ML = 17, "ai.onnx.ml"
@@ -127,7 +128,7 @@ def add_lift(op: Portable, x: str, lift: Lift) -> str:
     return op("Add", op("MatMul", raw, constant(lift.projection[:-1])), constant(lift.projection[-1]))
 
 
-def add_votes(op: Portable, x: str, forest: Forest) -> str:
+def add_votes(op: Portable, x: str, forest: Forest | Trees) -> str:
     "(n, k) mean votes of the leaves that each row reaches."
     nodes = np.arange(len(forest.column))
     tree = np.searchsorted(forest.roots, nodes, side="right") - 1
@@ -168,6 +169,25 @@ def add_head(op: Portable, x: str, head: Head) -> str:
         shares = op("Add", add_votes(op, x, head.forest), np.array(0.02 / head.forest.votes.shape[1]))
         scores = op("Add", scores, op("Mul", op("Log", shares), np.array(float(head.forest_weight))))
     return op("Softmax", scores, axis=1)
+
+
+def add_value_head(op: Portable, x: str, head: ValueHead) -> str:
+    "(n,) predicted values, as doubles."
+
+    def double(value: float) -> str:
+        return op.constant(np.array(value, np.float64))
+
+    t, scale = op.cast(add_lift(op, x, head.linear), np.float64), head.scale
+    if head.trees:
+        t = op(
+            "Add", t, op("Mul", op.cast(add_votes(op, x, head.trees), np.float64), double(head.trees_weight))
+        )
+    t = op("Min", op("Max", t, double(head.limits[0])), double(head.limits[1]))
+    value = op("Add", op("Mul", t, double(scale.unit)), double(scale.centre))
+    if scale.knee:  # runtimes have no Sinh for doubles
+        rising = op("Exp", op("Min", op("Max", value, double(-80)), double(80)))
+        value = op("Mul", op("Sub", rising, op("Div", double(1), rising)), double(scale.knee / 2))
+    return op("Squeeze", op("Sub", value, double(head.bias)), _whole(1))
 
 # %% ../../nbs/8_app/08_onnx_parts.ipynb #b7af6277
 def add_own_graph(op: Portable, images: str, checkpoint: Checkpoint, size: int, int8: bool) -> str:
