@@ -9,6 +9,7 @@ __all__ = []
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -147,7 +148,7 @@ def corrected(rows: pd.DataFrame, mode: str, min_confidence: float) -> pd.DataFr
     fixed = suspect & (rows.p_suggested >= min_confidence) & (mode == "confident")
     junk, doubted = rows.decision == "drop", suspect & (mode == "drop")
     cases = [case.to_numpy(bool) for case in (verified, junk, fixed, doubted)]
-    labels = [rows.trusted_label, None, rows.suggested_label, None]
+    labels: list[Any] = [rows.trusted_label, None, rows.suggested_label, None]
     return rows.assign(
         label=pd.Series(np.select(cases, labels, rows.given_label.to_numpy(object)), rows.index, object),
         kept=~(cases[1] | cases[3]),
