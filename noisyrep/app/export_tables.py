@@ -79,14 +79,12 @@ def _write_workbook(table: pd.DataFrame, path: Path) -> None:
 
 
 def _write_parquet(table: pd.DataFrame, path: Path) -> None:
-    import pyarrow as pa
-
     table = table.copy(deep=False)
     table.attrs = {}
     for name in table.columns[table.dtypes == np.dtype(object)]:
         try:
-            pa.array(table[name], from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # a column has one type
+            table[[name]].to_parquet()
+        except (ValueError, TypeError, OverflowError):  # a column has one type
             table[name] = as_text(table[name])
     table.to_parquet(path, index=False)
 
