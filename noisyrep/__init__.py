@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .app.exporting import export
     from .app.pipeline import embed, fit
     from .app.pretraining import pretrain
     from .app.probing import probe
@@ -23,6 +24,7 @@ __all__ = [
     "RobustRegressor",
     "Run",
     "embed",
+    "export",
     "find_wrong_labels",
     "fit",
     "load",
@@ -37,6 +39,7 @@ _MODULES = {
     "RobustRegressor": "probes.regressor",
     "Run": "app.run",
     "embed": "app.pipeline",
+    "export": "app.exporting",
     "find_wrong_labels": "probes.wrong_labels",
     "fit": "app.pipeline",
     "load": "app.run",

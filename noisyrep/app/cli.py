@@ -12,9 +12,10 @@ import logging
 import shlex
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -39,6 +40,7 @@ _Data = Annotated[
         metavar="DATA", help="A folder of images, features (.npz, .npy), a table, or a benchmark's name."
     ),
 ]
+_Run = Annotated[Path, typer.Argument(metavar="RUN", help="The --out folder of a fit.")]
 _RunFolder = Annotated[Path, typer.Option(metavar="DIR", help="The run folder to write.")]
 _Labels = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A table of id and label, in place of the labels in DATA.")
@@ -68,6 +70,7 @@ _Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the s
 _Device = Annotated[
     str | None, typer.Option(metavar="D", help="cpu, cuda or cuda:N. [default: the best present]")
 ]
+_REASONS = {"reviewed": "relabelled in review", "confident": "relabelled by the model"}
 
 
 def _show_version(wanted: bool) -> None:
@@ -93,6 +96,47 @@ def _demo(out: _RunFolder = Path("noisyrep-demo")) -> None:
     from noisyrep.app.demo import run_demo
 
     print(run_demo(out))
+
+
+def _ranged(interval: dict[str, Any], form: str) -> str:
+    value, low, high = (interval[end] for end in ("value", "low", "high"))
+    return f"{value:{form}}" + ("" if low is None else f" (95% interval {low:{form}} to {high:{form}})")
+
+
+def _evidence(evidence: dict[str, Any]) -> Iterator[str]:
+    if rate := evidence["noise_rate"]:
+        source = "audit" if rate["source"] == "audit" else "test data"
+        yield f"By the {source}, the share of wrong labels is {_ranged(rate, '.1%')}"
+    if scores := evidence["accuracy"]:
+        metric, form = ("mean absolute error", ".4g") if scores["metric"] == "mae" else ("accuracy", ".1%")
+        plain = f"; plain training gets {scores['plain']['value']:{form}}" if scores["plain"] else ""
+        yield f"{scores['source'].title()} {metric} {_ranged(scores['model'], form)}{plain}"
+
+
+def _findings(summary: dict[str, Any]) -> Iterator[str]:
+    "The lines that `fit` prints."
+    what = (
+        "with numbers as labels"
+        if summary["task"] == "regression"
+        else f"in {len(summary['classes']):,} classes"
+    )
+    yield f"{summary['n_examples']:,} examples {what}"
+    yield f"About {summary['noise_rate']:.1%} of the labels are wrong; {summary['n_flagged']:,} are flagged"
+    if bias := summary.get("bias"):
+        yield f"Values are too {'high' if bias > 0 else 'low'} by {abs(bias):.4g}, which the model removes"
+    if consensus := summary.get("consensus"):
+        yield (
+            f"The consensus of {len(summary['annotators']):,} annotators has about "
+            f"{consensus['error_rate']:.1%} errors"
+        )
+    yield from _evidence(summary["evidence"])
+    if (copies := summary.get("duplicates")) and copies["n_groups"]:
+        yield (
+            f"{copies['n_groups']:,} sets of duplicates: {copies['n_conflicts']:,} with conflicting labels, "
+            f"{copies['n_leaks']:,} shared with the test data"
+        )
+    if advice := summary["advice"]:
+        yield f"Advice: {advice['headline']} The report says why."
 
 
 @app.command("fit")
@@ -140,10 +184,13 @@ def _fit(
     augment: Annotated[
         bool, typer.Option("--augment", help="On the frozen path, train on freshly augmented images.")
     ] = False,
+    task: Annotated[
+        str, typer.Option(metavar="NAME", help="classification, or regression if the labels are quantities.")
+    ] = "classification",
     device: _Device = None,
     seed: _Seed = 0,
 ) -> None:
-    "Fit a classifier, rank the wrong labels and write a report."
+    "Fit a model, rank the wrong labels and write a report."
     from noisyrep.app.pipeline import fit
 
     run = fit(
@@ -164,37 +211,110 @@ def _fit(
         regulariser=regulariser,
         down_sample=down_sample,
         augment=augment,
+        task=task,
         device=device,
         seed=seed,
     )
-    summary = run.summary
-    print(f"{summary['n_examples']:,} examples in {len(summary['classes']):,} classes")
-    print(f"About {summary['noise_rate']:.1%} of the labels are wrong; {summary['n_flagged']:,} are flagged")
-    if "test_accuracy" in summary:
-        print(f"Test accuracy {summary['test_accuracy']:.1%}")
-    if advice := summary["advice"]:
-        print(f"Advice: {advice['headline']} The report says why.")
+    print("\n".join(_findings(run.summary)))
     print(f"Labels: {run.folder / 'labels.csv'}\nReport: {run.report}")
 
 
 @app.command("predict")
 def _predict(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="The --out folder of a fit.")],
+    run: _Run,
     data: _Data,
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The table to write.")],
     labels: _Labels = None,
+    label_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column of labels. [default: as in the fit]")
+    ] = None,
+    id_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column of ids. [default: as in the fit]")
+    ] = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
     device: _Device = None,
 ) -> None:
-    "Classify new data, and check its labels if it has any."
+    "Predict for new data, and check its labels if it has any."
     from noisyrep.app.run import load
 
     if rank():
         return
-    table = load(run).predict(data, out, labels=labels, probabilities=probabilities, device=device)
+    table = load(run).predict(
+        data,
+        out,
+        labels=labels,
+        label_column=label_column,
+        id_column=id_column,
+        probabilities=probabilities,
+        device=device,
+    )
     print(f"Wrote {len(table):,} predictions to {out}")
+    if "p_wrong" in table and (judged := table.p_wrong.count()):
+        print(f"{(table.p_wrong > 0.5).sum():,} of {judged:,} labels look wrong: their p_wrong is above 0.5")
+
+
+@app.command("export")
+def _export(
+    run: _Run,
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="PATH",
+            help="A table (.csv, .tsv, .xlsx, .parquet, .jsonl), a model (.onnx), or a folder of images.",
+        ),
+    ],
+    mode: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="reviewed applies reviews alone; confident also fixes suspects, drop drops them.",
+        ),
+    ] = "reviewed",
+    min_confidence: Annotated[
+        float, typer.Option(metavar="P", help="The least p_suggested of a fix with --mode confident.")
+    ] = 0.9,
+    force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
+    trusted: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Reviews to apply without a refit. May be repeated."),
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option("--data", metavar="DATA", help="Where the data is now, if it has moved.")
+    ] = None,
+    whole_table: Annotated[
+        bool, typer.Option("--whole-table", help="Write all columns of the table, not only ids and labels.")
+    ] = False,
+    precision: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of a model: float32 or int8. [default: the run's]")
+    ] = None,
+) -> None:
+    "Write the corrected data with a log of changes, or the model as ONNX."
+    from noisyrep.app.exporting import export
+
+    if rank():
+        return
+    done = export(
+        run,
+        out,
+        mode=mode,
+        min_confidence=min_confidence,
+        force=force,
+        trusted=trusted,
+        data=data,
+        whole_table=whole_table,
+        precision=precision,
+    )
+    if done.changes is None:
+        print(f"Wrote the model to {out} ({done.path.stat().st_size / 1e6:,.1f} MB)")
+        return
+    print(f"Wrote {done.n_examples:,} examples to {out}")
+    for reason, count in (
+        done.changes.reason.str.replace(r"(?s)[;:].*", "", regex=True).value_counts().items()
+    ):
+        print(f"  {count:,} {_REASONS.get(reason, reason)}")
+    print(f"Log: {done.log}" + (f"\nTest data: {done.test}" if done.test else ""))
 
 
 @app.command("embed")
