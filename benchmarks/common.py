@@ -32,7 +32,7 @@ def hardware() -> str:
 
 
 def save(rows: list[dict], path: Path) -> None:
-    write_csv(pd.DataFrame(rows), path)
+    write_csv(pd.DataFrame(rows), path, digits=6)
 
 
 def cifar(data: Path, name: str) -> tuple[np.ndarray, pd.DataFrame, np.ndarray, np.ndarray]:

@@ -6,8 +6,16 @@
 __all__ = []
 
 # %% ../nbs/8_app/21_main.ipynb #77691dbd
-from .app.cli import main
+from .base.endings import plain_endings
 
 # %% ../nbs/8_app/21_main.ipynb #ddc08bad
+def main() -> None:
+    "The `noisyrep` program, ready for Ctrl-C before anything slow is imported."
+    with plain_endings():
+        from noisyrep.app import cli
+
+        cli.main()
+
+
 if __name__ == "__main__" and __package__ == "noisyrep":  # a notebook is also called __main__
     main()

@@ -20,7 +20,7 @@ from typing import Annotated, Any
 import typer
 
 from .research_commands import RunCommand, list_command, run_command
-from ..base.errors import InputError
+from ..base.endings import plain_endings
 from ..base.ranks import rank
 from ..models.names import DEFAULT_ENCODER
 
@@ -431,11 +431,8 @@ def _run() -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    try:
+    with plain_endings():
         app(prog_name="noisyrep")
-    except (InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
 
 
 _GRACE = 30  # seconds

@@ -54,4 +54,4 @@ def learn_after_judging(trainer: Trainer, frozen: np.ndarray) -> Outcome:
     sample = np.sort(np.argsort(chance)[:_SAMPLE])  # rare classes have their share
     x, unseen = trainer.features(networks, sample), (frozen, np.arange(len(frozen)))
     head, network = own_head(networks, x), trainer.stored(networks)
-    return Outcome(judged, head, teacher.transition_, (x, sample), unseen, network, settings)
+    return Outcome(judged, head, teacher._transition, (x, sample), unseen, network, settings)

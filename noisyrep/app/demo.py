@@ -15,8 +15,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 from .inputs import Inputs
-from .pipeline import Reading, fit_examples
+from .pipeline import fit_examples
 from .previews import Previews
+from .reading import Reading
 from .run import check_run_folder
 from ..base.progress import collect_warnings
 from ..data.examples import Examples

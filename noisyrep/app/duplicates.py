@@ -14,7 +14,8 @@ import pandas as pd
 
 from ..base.errors import some
 from ..base.progress import warn
-from ..probes.twins import twin_groups
+from ..probes.classifier import twins_among
+from ..probes.transition import Labels
 
 # %% ../../nbs/8_app/02t_duplicates.ipynb #e4f443c6
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ def list_duplicates(
     train: Split, test: Split | None = None
 ) -> pd.DataFrame:  # group, split, id, row, given_label, kind, conflict, leak
     "A row for each example that has a copy. Groups count from 1: conflicts, then leaks, then the largest."
-    groups, n = twin_groups(np.concatenate([train.x, test.x]) if test else train.x), len(train.x)
+    n, (codes, names) = len(train.x), pd.factorize(np.r_[train.labels, test.labels] if test else train.labels)
+    labels = Labels(codes, np.full(len(codes), -1), max(1, len(names)))
+    groups = twins_among(np.concatenate([train.x, test.x]) if test else train.x, labels)
     copied = np.bincount(groups)[groups] > 1
     parts = [_listed(train, "train", groups[:n], np.flatnonzero(copied[:n]))]
     parts += [_listed(test, "test", groups[n:], np.flatnonzero(copied[n:]))] if test else []

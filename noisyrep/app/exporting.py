@@ -24,7 +24,7 @@ from .details import Details
 from .export_images import class_folders, find_files, write_images
 from .export_tables import EXPORTED_TABLES, find_rows, whole_table, write_table
 from .onnx_model import onnx_model
-from .pipeline import trusted_paths
+from .reading import trusted_paths
 from .run import Run
 from .value_model import ValueModel, as_floats
 from ..base.errors import InputError, some

@@ -19,7 +19,7 @@ from safetensors.numpy import load_file
 
 from ..base.device import pick_device
 from ..base.errors import InputError, first_line, some
-from ..base.files import read_json, settle
+from ..base.files import entry, read_entry, read_json
 from ..base.progress import warn
 from ..base.ranks import own_device, share_out
 from ..data.columns import Column, encode_table, plan_columns
@@ -36,7 +36,7 @@ MODEL_FORMAT = 5  # the newest; a model is stored in the oldest format that can 
 
 def is_run(encoder: Location | None) -> bool:
     "Whether an `--encoder` is a run folder."
-    return encoder is not None and (Path(encoder).expanduser() / "model" / "model.json").is_file()
+    return encoder is not None and (entry(Path(encoder).expanduser(), "model") / "model.json").is_file()
 
 
 def own_encoder(folder: Location, image_size: int | None) -> OwnEncoder:
@@ -45,6 +45,10 @@ def own_encoder(folder: Location, image_size: int | None) -> OwnEncoder:
     if steps and image_size not in (None, steps.size):
         warn(f"The encoder was pretrained at {steps.size} px and keeps that, so --image-size has no effect.")
     return found
+
+
+def _stacked(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _alone(work: Callable[[Any], Any], items: Any) -> list[Any]:
@@ -83,8 +87,7 @@ class Inputs:
         if encoder and is_run(encoder):
             if image_size:
                 warn("A run keeps its own image size, so --image-size has no effect.")
-            settle(folder := Path(encoder).expanduser())
-            (inputs := cls.load(folder / "model")).check(examples)
+            (inputs := read_entry(Path(encoder).expanduser(), "model", cls.load)).check(examples)
             return inputs
         if encoder and isinstance(examples.content, list) and is_own_encoder(encoder):
             return cls(network=own_encoder(encoder, image_size).network)
@@ -160,7 +163,7 @@ class Inputs:
                 start += count
             content = [picture for row, picture in enumerate(content) if row not in failed]
             if content and self.encoder:
-                content = np.concatenate([x for x, _, _ in parts if len(x)])
+                content = _stacked([x for x, _, _ in parts if len(x)])
         elif isinstance(content, pd.DataFrame):
             content = encode_table(content, self.columns or [])
         listed = some(f"{examples.ids[row]}: {reason}" for row, reason in failed.items())
@@ -177,7 +180,7 @@ class Inputs:
         if not self.network:
             return found
         work = partial(self.network.features, device=own_device(pick_device(device)))
-        return replace(found, x=np.concatenate((share_out if shared else _alone)(work, found.x)))
+        return replace(found, x=_stacked((share_out if shared else _alone)(work, found.x)))
 
     def seen(self, examples: Examples, device: str | None) -> tuple[np.ndarray, np.ndarray]:
         "Which examples the network was trained on, and which of them with a trusted label."
@@ -211,7 +214,7 @@ class Inputs:
                 return cls.from_json(stored)
             network = StoredNetwork.from_json(stored["network"], load_file(folder / "network.safetensors"))
             return replace(cls.from_json(stored), network=network)
-        except (OSError, SafetensorError, KeyError, TypeError) as error:
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"The model in {folder} is damaged ({first_line(error)}). Restore it, or fit again."
             ) from error

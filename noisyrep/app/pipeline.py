@@ -9,129 +9,48 @@ from __future__ import annotations
 __all__ = ['fit', 'embed']
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #f77f1e0d
-import os
-import re
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .advice import advise
+from .annotators import with_consensus
 from .conclusion import Conclusion, Part, conclude
 from .corrected_path import learn_after_judging
-from .details import Details, picture_paths, place_of
 from .flags import Flags
-from .frozen_path import Task, frozen_outcome, warn_of_down_sampling
-from .inputs import Features, Inputs
+from .frozen_path import Outcome, Task, frozen_outcome, warn_of_down_sampling
+from .inputs import Inputs
 from .model import Model
-from .previews import Previews, previews
-from .report import render_report
-from .run import RUN_FORMAT, Run, check_out_file, check_run_folder
-from .sheet import QUEUE_COLUMNS, Sheet
+from .previews import Previews
+from .reading import Reading, check_seed, input_name, read_all, trusted_paths
+from .run import Run, check_out_file, check_run_folder
 from .summary import findings, provenance
 from .trained_path import learn
 from .trainer import Trainer, checkpoints
 from .training_plan import Plan
 from .value_model import ValueModel
-from .values import check_task, fit_values, looks_continuous, read_values
+from .values import check_task, fit_values
+from .writing import DROPPED, write_run
 from ..base.device import pick_device
-from ..base.errors import InputError, some
-from ..base.files import new_entries, write_json
+from ..base.errors import InputError
 from ..base.progress import collect_warnings, warn
 from ..base.ranks import from_first
 from noisyrep.data.examples import (
     Data,
     Examples,
     Location,
-    as_path,
     read_examples,
-    require_distinct,
-    splits,
     write_features,
 )
-from ..data.labels import spelling_variants
-from ..data.reviews import Reviews, catalogue, read_reviews
-from ..data.tables import write_csv
 from ..models.own_encoder import is_own_encoder
 from ..models.stored import take
 from ..probes.classifier import FEWEST_EXAMPLES
 from ..probes.familiarity import Familiarity
-
-# %% ../../nbs/8_app/04_pipeline.ipynb #01ab81bd
-def trusted_paths(given: Location | Sequence[Location] | None) -> list[Path]:
-    items = given if isinstance(given, list | tuple) else [] if given is None else [given]
-    return [as_path(item, "trusted") for item in items]
-
-
-def input_name(data: object) -> str:
-    "What to call an input in the summary, without giving away the folders above it."
-    if not isinstance(data, str | os.PathLike):
-        return "data in memory"
-    return (
-        "/".join(part for part in Path(data).parts[-2:] if part not in ("..", Path(data).anchor))
-        or Path.cwd().name
-    )
-
-
-def check_seed(seed: int) -> None:
-    "Refuse a seed that numpy would."
-    if not 0 <= seed < 2**32:
-        raise InputError(f"--seed is {seed}. Give a number from 0 to {2**32 - 1}.")
-
-
-def _check_classes(given: np.ndarray, trusted: np.ndarray, label_column: str) -> None:
-    usual, verified = (Counter(labels[pd.notna(labels)]) for labels in (given, trusted))
-    if usual and (new := verified.keys() - usual.keys()):
-        warn(
-            f"These trusted labels are not among the given ones, and become new classes: {some(sorted(new))}."
-        )
-    counts = usual + verified
-    if not counts:
-        raise InputError(
-            "The data has no labels. Put images in a folder for each class, "
-            f"give a table a column {label_column!r} "
-            "or name its own with --label-column, or pass a label file as --labels."
-        )
-    if len(counts) == 1:
-        raise InputError(
-            f"All labels are {some(counts)}. At least two classes are needed; check the path and the labels."
-        )
-    hint = " If they are quantities, add --task regression." * looks_continuous(list(counts))
-    if len(counts) > max(20, counts.total() / 2):
-        raise InputError(
-            f"There are {len(counts):,} different labels for {counts.total():,} examples, "
-            f"such as {some(counts, 3)}. "
-            f"Labels must be classes with several examples each; check --label-column.{hint}"
-        )
-    if hint and (len(counts) > counts.total() / 5 or any(re.search(r"[.,]0*[1-9]", name) for name in counts)):
-        warn(f"The labels are {len(counts):,} different numbers, each of which is taken for a class.{hint}")
-
-
-def _read_test(test: Data, labels: Location | None, train: Examples, columns: tuple[str, str]) -> Examples:
-    examples = read_examples(test, None, *columns)
-    if columns[1] != "label" and pd.isna(examples.labels).all():  # that name may be the label file's alone
-        examples = read_examples(test, None, columns[0])
-    if labels is not None and set(examples.ids).isdisjoint(train.ids) and len(set(examples.labels)) == 1:
-        examples = read_examples(test, labels, *columns)  # one label file for both parts
-    if pd.isna(examples.labels).all():
-        raise InputError(
-            f"The test data has no labels. Give it class folders or a column {columns[1]!r}, "
-            "or leave out --test."
-        )
-    return examples
-
-
-def _join_spellings(reviews: Reviews, train: Examples) -> None:
-    examples, columns = reviews.examples, ["given_label", "trusted_label"]
-    if joined := spelling_variants(examples[columns].to_numpy(object).ravel()):
-        for name in columns:
-            examples[name] = pd.Series([joined.get(label, label) for label in examples[name]], dtype=object)
-        train.labels = examples.given_label.to_numpy(object)[: len(train.ids)]
+from ..probes.twins import twin_groups
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #04604dbb
 def _frozen_inputs(train: Examples, encoder: Location | None, size: int | None, device: str | None) -> Inputs:
@@ -163,100 +82,32 @@ def _how_trained(plan: Plan, frozen: Inputs | None) -> dict[str, Any]:
     }
 
 
-@dataclass(frozen=True)
-class Reading:
-    "The data of a fit, and what people decided about it."
-
-    train: Examples
-    test: Examples | None
-    reviews: Reviews
-    sources: dict[str, Any] = field(
-        default_factory=dict
-    )  # what was read, under the names of `Details.places`
-
-    @property
-    def kind(self) -> str:
-        "Whether it is images, a table or features."
-        content = self.train.content
-        return (
-            "images"
-            if isinstance(content, list)
-            else "table"
-            if isinstance(content, pd.DataFrame)
-            else "features"
-        )
-
-    def usable(self, split: str, rows: np.ndarray) -> pd.DataFrame:
-        "The reviews of some examples, with their positions as `row`."
-        return self.reviews.of(split).iloc[rows].reset_index(names="row")
-
-    def details(self, folder: Path, skipped: dict[str, list[dict[str, str]]]) -> Details:
-        "For the run in `folder`, given each split's unreadable examples."
-        parts = []
-        for split, examples in (("train", self.train), ("test", self.test)):
-            if examples:
-                own, reasons = (
-                    self.reviews.of(split),
-                    {entry["id"]: entry["reason"] for entry in skipped[split]},
-                )
-                paths = picture_paths(examples, self.sources.get(split))
-                parts.append(own.assign(path=paths, skipped=own.id.map(reasons).astype("string").fillna("")))
-        places = {name: place_of(source, folder) for name, source in self.sources.items()}
-        return Details(pd.concat(parts, ignore_index=True), self.kind, places)
-
-
-def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
-    columns = ["id", "given_label", "suggested_label", "p_wrong", "p_suggested", "flagged"]
-    return rows[columns].sort_values("p_wrong", ascending=False, kind="stable", ignore_index=True)
-
-
-def _write(
-    folder: Path,
+def _conclude_classes(
     reading: Reading,
-    found: Conclusion,
-    summary: dict[str, Any],
-    model: Model | ValueModel,
-    details: Details,
-    preview: Previews | None,
-) -> Run:
-    table, train = _ranked(found.train), reading.train
-    sheet = Sheet(found.queue, reading.reviews.rows, train.ids, train.labels)
-    page = render_report(
-        summary, table, sheet, preview or previews(train, reading.test, reading.reviews.examples)
-    )
-    with new_entries(folder) as draft:
-        write_csv(table, draft / "labels.csv")
-        write_json(draft / "summary.json", summary, RUN_FORMAT)
-        model.save(draft / "model")
-        details.save(draft)
-        write_csv(found.queue[QUEUE_COLUMNS], draft / "details" / "queue.csv")
-        if found.test is not None:
-            write_csv(_ranked(found.test), draft / "details" / "test_labels.csv")
-        (draft / "report.html").write_text(page, encoding="utf-8", errors="backslashreplace")
-    run = Run(folder)
-    _ = run.summary, run.labels, run.queue  # read now, as a later fit may replace the files
-    return run
+    outcome: Outcome,
+    task: Task,
+    train: Part,
+    test: Part | None,
+    inputs: Inputs,
+    settings: dict[str, Any],
+) -> tuple[Model, Conclusion]:
+    rows, voted = train.reviews, dict[str, Any]()
+    if reading.votes:  # a head that follows clear clusters gains nothing from a refit on the consensus
+        refit = not outcome.network and not outcome.head.trust
+        votes = reading.votes.of_rows(rows.row.to_numpy())
+        outcome, voted = with_consensus(outcome, task, votes, train.fixed if refit else None)
+    fitted, (sample, sampled) = outcome.judged, outcome.familiar
+    rng = np.random.default_rng(task.seed)
+    familiarity = Familiarity.of(sample, fitted.suggested_[sampled], outcome.head.linear, rng)
+    columns = settings["id_column"], settings["label_column"]
+    model = Model(inputs, task.classes.tolist(), outcome.head, outcome.transition, familiarity, *columns)
+    fewest = FEWEST_EXAMPLES * (2 if settings.get("training", {}).get("judge") == "halves" else 1)
+    summary = findings(fitted, rows.given_label.to_numpy(object), rows.trusted_label.to_numpy(object), fewest)
+    found = conclude(outcome, task, train, test)
+    summary |= {"n_fitted": int(task.taught.sum()), "advice": advise(outcome, task, reading.kind, settings)}
+    return model, replace(found, summary=summary | voted | found.summary)
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #18dc588d
-def _finish_values(
-    reading: Reading,
-    folder: Path,
-    inputs: Inputs,
-    train: Part,
-    tested: Features | None,
-    unread: list[dict[str, str]],
-    notes: dict[str, Any],  # the summary's entries that are known before the fit
-    preview: Preview | None,
-) -> Run:
-    held = Part(reading.usable("test", tested.rows), tested.x) if tested else None
-    model, found = fit_values(train, held, inputs, notes["settings"])
-    summary: dict[str, Any] = {"task": "regression", "conflicts": reading.reviews.conflicts, "advice": None}
-    summary |= found.summary | notes
-    summary |= {"test_skipped": tested.skipped} if tested else {}
-    details = reading.details(folder, {"train": unread, "test": summary.get("test_skipped", [])})
-    return _write(folder, reading, found, summary, model, details, preview)
-
-# %% ../../nbs/8_app/04_pipeline.ipynb #ce1db32f
 def fit_examples(
     reading: Reading,
     folder: Path,
@@ -268,52 +119,39 @@ def fit_examples(
     frozen: Inputs | None = None,  # the encoder that it starts from, or that guides it
 ) -> Run:
     "The part of `fit` that follows reading."
-    train, test, device, seed = reading.train, reading.test, settings["device"], settings["seed"]
+    train, test, device = reading.train, reading.test, settings["device"]
     read = frozen.features if frozen else inputs.before_network if plan else inputs.features
     features = read(train, device, shared=True)
     kept = (reading.reviews.of("train").decision != "drop").to_numpy(bool)[features.rows]
     x: Any = features.x if kept.all() else take(features.x, np.flatnonzero(kept))
     rows, unread = features.rows[kept], features.skipped
-    skipped = unread + [{"id": train.ids[row], "reason": "dropped in review"} for row in features.rows[~kept]]
-    reviews = reading.usable("train", rows)
+    skipped = unread + [{"id": train.ids[row], "reason": DROPPED} for row in features.rows[~kept]]
+    reviews, outcome = reading.usable("train", rows), None
     given, trusted = reviews.given_label.to_numpy(object), reviews.trusted_label.to_numpy(object)
-    if settings.get("task") == "regression":
-        inputs = inputs if inputs.network else replace(inputs, width=x.shape[1])
-        tested = inputs.features(test, device, shared=True) if test else None
-        notes = {"skipped": skipped, "warnings": warnings} | provenance(inputs, settings)
-        return from_first(
-            lambda: _finish_values(reading, folder, inputs, Part(reviews, x), tested, unread, notes, preview)
-        )
-    if len(rows) < len(train.ids) and len({*given, *trusted} - {None}) < 2:
-        raise InputError(
-            f"Fewer than two classes are left, as {len(skipped):,} examples are dropped or unreadable."
-        )
     if not (inputs.takes_pictures or (inputs.network and not plan)):
         inputs = replace(inputs, width=x.shape[1])
 
     def finish() -> Run:
-        fitted, (sample, sampled) = outcome.judged, outcome.familiar
-        familiarity = Familiarity.of(
-            sample, fitted.suggested_[sampled], outcome.head.linear, np.random.default_rng(seed)
-        )
-        columns = settings["id_column"], settings["label_column"]
-        model = Model(inputs, task.classes.tolist(), outcome.head, outcome.transition, familiarity, *columns)
-        summary = findings(fitted, given, trusted, FEWEST_EXAMPLES * (2 if plan and plan.needs_halves else 1))
+        own = Part(reviews, outcome.familiar[0] if outcome and isinstance(x, list) else x)
         held = Part(reading.usable("test", tested.rows), (fixed or tested).x, tested.x) if tested else None
-        found = conclude(outcome, task, Part(reviews, sample if isinstance(x, list) else x), held)
-        summary |= {
-            "n_fitted": int(task.taught.sum()),
-            "conflicts": reading.reviews.conflicts,
-        } | found.summary
-        summary |= {"test_skipped": tested.skipped} if tested else {}
-        summary |= {"task": "classification", "skipped": skipped, "warnings": warnings}
-        summary |= provenance(inputs, settings)
-        summary["advice"] = advise(outcome, task, reading.kind, summary["settings"])
-        details = reading.details(folder, {"train": unread, "test": summary.get("test_skipped", [])})
-        return _write(folder, reading, found, summary, model, details, preview)
+        summary = {"task": settings.get("task", "classification"), "skipped": skipped, "warnings": warnings}
+        summary |= ({"test_skipped": tested.skipped} if tested else {}) | provenance(inputs, settings)
+        model: Model | ValueModel
+        if outcome:
+            model, found = _conclude_classes(reading, outcome, task, own, held, inputs, summary["settings"])
+        else:
+            model, found = fit_values(own, held, inputs, settings, twin_groups(x))
+        return write_run(
+            folder, reading, (own, held), found, {"advice": None} | found.summary | summary, model, preview
+        )
 
-    task = Task.of(given, trusted, seed, settings.get("down_sample", False))
     with ExitStack() as stack:
+        if reading.decimal is None:
+            if len(rows) < len(train.ids) and len({*given, *trusted} - {None}) < 2:
+                raise InputError(
+                    f"Fewer than two classes are left: {len(skipped):,} examples are dropped or unreadable."
+                )
+            task = Task.of(given, trusted, settings["seed"], settings.get("down_sample", False))
         if plan:
             raw = [train.content[row] for row in rows] if frozen else x
             trainer = Trainer(
@@ -322,19 +160,19 @@ def fit_examples(
             outcome = learn(trainer).conclude() if plan.needs_halves else learn_after_judging(trainer, x)
             inputs = replace(inputs, network=outcome.network)
             settings = settings | {"training": (outcome.training or {}) | _how_trained(plan, frozen)}
-        else:
+        elif reading.decimal is None:
             outcome = frozen_outcome(x, task)
         tested = inputs.features(test, device, shared=True) if test else None
         fixed = read(test, device, shared=True) if test and plan and not isinstance(x, list) else None
         return from_first(finish)
 
-# %% ../../nbs/8_app/04_pipeline.ipynb #2a795792
+# %% ../../nbs/8_app/04_pipeline.ipynb #ce1db32f
 def fit(
     data: Data,  # a folder of images, an .npz or .npy file of features, a table file, or a DataFrame
     out: Location,  # the run folder to write; an earlier run in it is replaced once this one is complete
     *,
     labels: Location | None = None,  # a label file, in place of the labels in `data`
-    label_column: str | Sequence[str] = "label",  # in `labels` or in the table
+    label_column: str | Sequence[str] = "label",  # in `labels` or in the table; one for each annotator
     id_column: str = "id",
     trusted: Location | Sequence[Location] | None = None,  # files of verified labels
     test: Data | None = None,  # data with right labels, on which accuracy is measured and nothing is chosen
@@ -357,10 +195,6 @@ def fit(
 ) -> Run:
     "Fit a model to partly wrong labels, rank the wrong ones, and write a report."
     names = [label_column] if isinstance(label_column, str) else list(label_column) or ["label"]
-    if len(names) > 1:
-        raise InputError(
-            f"There are {len(names)} label columns, {some(names)}. Name one with --label-column."
-        )
     check_seed(seed)
     folder, trusted_files = Path(out).expanduser(), trusted_paths(trusted)
     network, weights = (None if name is None else str(name) for name in (model, encoder))
@@ -370,34 +204,10 @@ def fit(
     from_first(lambda: check_run_folder(folder, [data, labels, test, *trusted_files]))
 
     with collect_warnings() as warnings:
-        if (
-            isinstance(data, str | os.PathLike)
-            and labels is None
-            and (parts := splits(Path(data).expanduser()))
-        ):
-            warn(
-                f"{input_name(data)} holds splits and not classes, "
-                f"so the model is fitted on its {parts[0].name}/."
-            )
-            data = parts[0]
-            if test is None and parts[1] and any(entry.is_dir() for entry in parts[1].iterdir()):
-                test = parts[1]
-        train = read_examples(data, labels, id_column, names[0])
-        if id_column != "id" and not train.has_ids and labels is None and not trusted_files:
-            raise InputError(f"The table has no column {id_column!r}. Check --id-column.")
-        require_distinct(train.ids)
-        held = None if test is None else _read_test(test, labels, train, (id_column, names[0]))
-        reviews = read_reviews(
-            trusted_files, catalogue(train, held), id_column, isinstance(train.content, list)
-        )
-        numbers = {"decimal": read_values(reviews, train, names[0])} if task == "regression" else {}
-        if not numbers:
-            _join_spellings(reviews, train)
-            _check_classes(train.labels, reviews.of("train").trusted_label.to_numpy(object), names[0])
-        own = reviews.of("train")
-        if unlabelled := [train.ids[row] for row in np.flatnonzero(pd.isna(train.labels))]:
-            warn(f"{len(unlabelled):,} examples have no label, and get a suggested one: {some(unlabelled)}.")
+        reading = read_all(data, test, labels, trusted_files, id_column, names, task)
+        train, held = reading.train, reading.test
         if down_sample:
+            own = reading.reviews.of("train")
             warn_of_down_sampling(
                 own.trusted_label.fillna(own.given_label)[own.decision != "drop"].to_numpy()
             )
@@ -408,12 +218,12 @@ def fit(
         if held:
             inputs.check(held)
         settings = {
-            "data": input_name(data),
+            "data": input_name(reading.sources["train"]),
             "labels": labels and input_name(labels),
-            "label_column": names[0],
+            "label_column": names[0] if len(names) == 1 else "label",
             "id_column": id_column,
             "trusted": list(map(input_name, trusted_files)),
-            "test": held and input_name(test),
+            "test": held and input_name(reading.sources["test"]),
             "path": path,
             "regulariser": flags.regulariser,
             "down_sample": bool(down_sample),
@@ -422,12 +232,9 @@ def fit(
             "device": device,
             "seed": int(seed),
             "task": task,
-            **numbers,
+            **({"decimal": reading.decimal} if reading.decimal else {}),
+            **({"label_columns": names} if len(names) > 1 else {}),
         }
-        sources = {"train": data, "test": test, "labels": labels}
-        reading = Reading(
-            train, held, reviews, sources | {f"trusted {i}": p for i, p in enumerate(trusted_files)}
-        )
         return fit_examples(reading, folder, inputs, settings, warnings, plan=plan, frozen=frozen)
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #0876f739

@@ -21,7 +21,7 @@ import pandas as pd
 
 from .flags import Flags, check_sizes
 from .inputs import Inputs
-from .pipeline import check_seed, input_name
+from .reading import check_seed, input_name
 from .run import spare_inputs
 from .summary import provenance
 from .trainer import CHECKPOINTS, checkpoints, digest, until_stable

@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from .inputs import Inputs, is_run
-from .pipeline import check_seed, input_name, trusted_paths
+from .reading import check_seed, input_name, trusted_paths
 from .run import check_out_file
 from ..base.errors import InputError, some
 from ..base.files import check_writable, new_entries, settle, write_json
@@ -171,7 +171,7 @@ def probe(
             "encoders": {name: way.to_json() for name, way in zip(names, ways, strict=True)},
         }
         with new_entries(folder) as draft:
-            write_csv(table, draft / "probe.csv")
+            write_csv(table, draft / "probe.csv", digits=6)
             write_json(draft / "probe.json", about, _FORMAT)
             _plot(table, commonest).savefig(draft / "probe.png", dpi=110)
     return table

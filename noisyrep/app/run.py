@@ -16,9 +16,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .charts import notebook_html
+from .checking import check_features, open_model
 from .value_model import ValueModel, as_floats, load_model
 from ..base.errors import InputError, some
-from ..base.files import check_writable, read_json, settle
+from ..base.files import check_writable, entry, read_json, settle
 from ..data.examples import Data, Location, read_examples
 from ..data.tables import read_table, write_csv
 from ..models.own_encoder import is_own_encoder
@@ -85,33 +87,36 @@ class Run:
 
     def __init__(self, folder: Location) -> None:
         self.folder = Path(folder).expanduser().absolute()
-        settle(self.folder)
         if is_own_encoder(self.folder):
             raise InputError(f"{folder} is an encoder, and knows no classes. Pass it to fit as --encoder.")
-        if not (self.folder / "model").is_dir():
+        if not entry(self.folder, "model").is_dir():
             raise InputError(
                 f"{folder} is not a run folder: it has no model/. Give the --out folder of a fit."
             )
-        self._model = load_model(self.folder / "model")
+        self._model = open_model(self.folder, load_model)
 
     def __repr__(self) -> str:
         what = "numbers" if isinstance(self._model, ValueModel) else f"{len(self._model.classes)} classes"
         return f"Run({self.folder.name!r}, {what})"
 
+    def _repr_html_(self) -> str | None:
+        whole = entry(self.folder, "summary.json").is_file() and entry(self.folder, "labels.csv").is_file()
+        return notebook_html(self.summary, self.labels) if whole else None
+
     @cached_property
     def summary(self) -> dict[str, Any]:
         "The content of `summary.json`."
-        return read_json(self.folder / "summary.json", RUN_FORMAT)
+        return read_json(entry(self.folder, "summary.json"), RUN_FORMAT)
 
     @cached_property
     def labels(self) -> pd.DataFrame:
         "The content of `labels.csv`, most suspect first. Ids and classes are text, and values are numbers."
-        return _read_ranked(self.folder / "labels.csv", isinstance(self._model, ValueModel))
+        return _read_ranked(entry(self.folder, "labels.csv"), isinstance(self._model, ValueModel))
 
     @cached_property
     def queue(self) -> pd.DataFrame:
         "The examples to review, in the report's order. With a column `label` added, it is a trusted file."
-        if not (path := self.folder / "details" / "queue.csv").exists():
+        if not (path := entry(self.folder, "details") / "queue.csv").exists():
             raise InputError(f"{self.folder} was stored without a queue. Fit again to get one.")
         header, _, rows = path.read_text(encoding="utf-8-sig").partition("\n")
         numbers = isinstance(self._model, ValueModel)
@@ -120,7 +125,7 @@ class Run:
     @property
     def report(self) -> Path:
         "The path of `report.html`."
-        return self.folder / "report.html"
+        return entry(self.folder, "report.html")
 
     def predict(
         self,
@@ -146,6 +151,7 @@ class Run:
         if label_column and pd.isna(examples.labels).all():
             raise InputError(f"The data has no labels in a column {label_column!r}. Check --label-column.")
         features = model.inputs.features(examples, device)
+        check_features(self.folder, model, features.x)
         table = model.predictions(features.x, examples.labels[features.rows], probabilities)
         table.insert(0, "id", [examples.ids[row] for row in features.rows])
         if target:

@@ -59,7 +59,7 @@ class Learned:
             (self.x, np.arange(len(self.x))),
             (self.held_out[0], np.flatnonzero(self.halves == 0)),
         )
-        return Outcome(judged, head, judged.transition_, familiar, unseen, self.network, self.settings)
+        return Outcome(judged, head, judged._transition, familiar, unseen, self.network, self.settings)
 
 
 _ENOUGH = 200

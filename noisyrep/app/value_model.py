@@ -20,7 +20,7 @@ from .model import Model
 from ..base.errors import InputError, first_line, some
 from ..base.files import read_json, write_json
 from ..base.progress import warn
-from ..data.columns import _bare, _present, _read_numbers
+from ..data.columns import _bare, _present, _read_numbers, _shown_mark
 from ..probes.familiarity import Familiarity
 from ..probes.lift import Lift
 from ..probes.regressor import judge_values
@@ -35,8 +35,9 @@ def plain_numbers(
 ) -> tuple[np.ndarray, str]:  # the labels with plain numbers, and their decimal mark
     "Spell numbers as Python does."
     column = pd.Series(labels, dtype=object).fillna("")
-    values, mark = _read_numbers(column, mark)
-    text = _bare(column).str.replace("." if mark == "," else ",", "").str.replace(",", ".")
+    mark = _shown_mark(bare := _bare(column)) or mark
+    values = _read_numbers(column, bare, mark)
+    text = bare.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
     odd = np.isnan(values) & _present(column)
     if odd.any():
         warn(f"{odd.sum():,} {whose} are not numbers, and count as missing: {some(column[odd].unique())}.")

@@ -226,11 +226,11 @@ def images_from_part(part: Part, preprocessing: Preprocessing, device: str | tor
 
 
 def unreadable(pictures: Sequence[Picture]) -> dict[int, str]:
-    "The positions of the pictures that would stop a training run, with the reasons."
+    "The positions of the pictures that are damaged or cut short, with the reasons."
 
     def fault(picture: Picture) -> str | None:
         try:
-            _scaled(picture, 8)
+            decode(read_bytes(picture) if isinstance(picture, Path) else picture, 8)
         except Unreadable as error:
             return str(error)
         return None

@@ -144,6 +144,16 @@ def _as_listed(ids: Sequence[str], folder: str, listed: pd.Series) -> Sequence[s
     return ids
 
 
+def refuse_counting_from_one(path: Path, wanted: np.ndarray, rows: np.ndarray, ids: Sequence[str]) -> None:
+    "Such a file would put every label on its neighbour."
+    one_past = len(ids) > 2 and ids[0] == "0" and set(wanted[rows < 0]) == {str(len(ids))}
+    if one_past and np.array_equal(np.unique(rows[rows >= 0]), np.arange(1, len(ids))):
+        raise InputError(
+            f"The ids in {path} run from 1 to {len(ids):,}, and the data's rows count from 0. "
+            "Subtract 1 from each, or give the data ids of its own."
+        )
+
+
 def matched_rows(
     table: pd.DataFrame,
     path: Path,
@@ -155,12 +165,7 @@ def matched_rows(
     column = named_column(table, path, "Name the column of ids with --id-column.", id_column, "id")
     wanted = exact_text(table[column.name]).to_numpy(object)
     rows = match_ids(wanted.tolist(), _as_listed(ids, folder, column) if folder else ids)
-    one_past = len(ids) > 2 and ids[0] == "0" and set(wanted[rows < 0]) == {str(len(ids))}
-    if one_past and np.array_equal(np.unique(rows[rows >= 0]), np.arange(1, len(ids))):
-        raise InputError(
-            f"The ids in {path} run from 1 to {len(ids):,}, and the data's rows count from 0. "
-            "Subtract 1 from each, or give the data ids of its own."
-        )
+    refuse_counting_from_one(path, wanted, rows, ids)
     if (rows < 0).all():
         raise InputError(
             f"No id in {path} matches the data. The file has {some(wanted, 3)}; the data has {some(ids, 3)}."
@@ -189,30 +194,6 @@ def read_labels(
         named_column(table, path, "Name the column of labels with --label-column.", label_column)
     )
     return _agreed(matched_rows(table, path, ids, id_column, folder), labels, ids, path.name)
-
-
-def read_trusted(
-    paths: Sequence[Path], ids: Sequence[str], id_column: str
-) -> tuple[np.ndarray, np.ndarray]:  # each example's trusted label or None; whether it is to be dropped
-    "Combine files of verified labels."
-    rows, verdicts = [np.empty(0, int)], [np.empty(0, object)]
-    drop = ""  # no label is empty
-    for path in paths:
-        table = read_table(path, (id_column, "id", "label"))
-        if find_column(table, "label") is None and find_column(table, "decision"):
-            table["label"] = ""
-        labels = label_array(
-            named_column(table, path, "A trusted file keeps its labels in a column 'label'.", "label")
-        )
-        if (own := find_column(table, "decision")) is not None:
-            decision = as_text(table[own]).str.lower().to_numpy(object)
-            if odd := set(decision) - {"", "label", "drop", "unsure"}:
-                raise InputError(f"{path} has the decision {some(sorted(odd))}. Use label, drop or unsure.")
-            labels[decision == "unsure"], labels[decision == "drop"] = None, drop
-        rows.append(matched_rows(table, path, ids, id_column))
-        verdicts.append(labels)
-    agreed = _agreed(np.concatenate(rows), np.concatenate(verdicts), ids, "the trusted files")
-    return np.where(agreed == drop, np.array(None), agreed), agreed == drop
 
 # %% ../../nbs/3_data/03_labels.ipynb #f30ff873
 def whole_numbers(names: Iterable[str]) -> dict[str, str]:

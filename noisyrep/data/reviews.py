@@ -18,8 +18,8 @@ from ..base.errors import InputError, some
 from ..base.progress import warn
 from .examples import Examples
 from .hashes import content_hashes
-from .labels import label_array, match_ids, named_column
-from .tables import as_text, find_column, read_table
+from .labels import label_array, match_ids, named_column, refuse_counting_from_one
+from .tables import as_text, exact_text, find_column, read_table
 
 # %% ../../nbs/3_data/29c_reviews.ipynb #82a4496d
 REVIEW_COLUMNS = ["id", "label", "source", "decision", "reviewer", "hash", "split"]
@@ -38,8 +38,9 @@ def _read_file(path: Path, id_column: str) -> pd.DataFrame:
     if find_column(table, "decision") is None:
         named_column(table, path, "A trusted file keeps its labels in a column 'label'.", "label")
     labelled, label = decision.isin(["", "label"]), optional("label")
+    ids = named_column(table, path, "Name the column of ids with --id-column.", id_column, "id")
     columns = {
-        "id": named_column(table, path, "Name the column of ids with --id-column.", id_column, "id"),
+        "id": exact_text(table[ids.name]),
         "label": pd.Series(label_array(label.where(labelled, "")), dtype=object),
         "source": source.where(source.isin(["queue", "audit"]), "user"),
         "decision": decision.mask(labelled, "label"),
@@ -94,6 +95,7 @@ def _locate(reviews: pd.DataFrame, known: pd.DataFrame, images: bool) -> np.ndar
 def _matched(path: Path, known: pd.DataFrame, id_column: str, images: bool) -> pd.DataFrame:
     reviews = _read_file(path, id_column)
     rows = _locate(reviews, known, images)
+    refuse_counting_from_one(path, reviews.id.to_numpy(object), rows, known.id[known.split == "train"].array)
     resting = (reviews.split == "test").to_numpy() & (known.split != "test").all()
     lost = (rows < 0) & ~resting & ((reviews.decision != "drop") | (reviews.hash == "")).to_numpy()
     if lost.any() and (rows < 0).all():

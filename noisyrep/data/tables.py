@@ -50,7 +50,7 @@ def exact_text(column: pd.Series) -> pd.Series:
     "A column as text. A missing value is empty, and 3.0 is '3'."
     if not isinstance(column.dtype, pd.StringDtype) and column.dtype.kind not in "iu":
         values = column.to_numpy() if column.dtype.kind == "f" else column.to_numpy(object)
-        column = pd.Series(list(map(_cell_text, values)), index=column.index, dtype=_TEXT)
+        column = pd.Series(list(map(_cell_text, values)), index=column.index, dtype=_TEXT, name=column.name)
     return column.astype(_TEXT).fillna("").str.replace("\0", "")
 
 

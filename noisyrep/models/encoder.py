@@ -21,10 +21,11 @@ from PIL import Image
 from ..base.device import cores, cpu_flags, cpu_precision
 from ..base.errors import InputError, check_stored
 from ..base.progress import log, progress, warn
-from ..data.images import Picture, Unreadable, decode, read_bytes, typical_side
+from ..data.images import Picture, Unreadable, cache_key, decode, read_bytes, typical_side
 from .cache import FeatureCache
 from .checkpoints import Checkpoint, find_checkpoint
 from .dinov2 import Dinov2Graph, has_own_graph
+from .miniatures import Miniatures
 
 # %% ../../nbs/4_models/05_encoder.ipynb #0b9141fc
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ class _Embedder:
         self.in_graph = device == "cpu" and self.precision != "bf16" and has_own_graph(self.checkpoint)
         setting = {"revision": encoder.revision, "size": self.size, "precision": self.precision}
         self.cache = FeatureCache(setting | ({} if device == "cpu" else {"device": "cuda"}))
+        self.miniatures = Miniatures()
         self.turns, self.loading = threading.Semaphore(cores() if self.in_graph else 1), threading.Lock()
         self.loaded: Callable[[np.ndarray], np.ndarray] | None = None
 
@@ -112,12 +114,13 @@ class _Embedder:
             content: bytes | Image.Image = (image := decode(picture, self.size))
             key = hashlib.sha256(str(image.size).encode() + image.tobytes()).digest()
         else:
-            key = hashlib.sha256(content := read_bytes(picture)).digest()
+            key = cache_key(content := read_bytes(picture))
         if found := self.cache.get([key]):
             return key, found[key]
-        return key, np.asarray(
-            decode(content, self.size).resize((self.size, self.size), Image.Resampling.BICUBIC)
-        )
+        image = decode(content, self.size)
+        if self.size >= 168:  # else it was decoded too coarsely for the report
+            self.miniatures.keep(key, content, image)
+        return key, np.asarray(image.resize((self.size, self.size), Image.Resampling.BICUBIC))
 
     def __call__(self, batch: Sequence[Picture]) -> list[np.ndarray | str]:
         "Each image's features, or the reason why it has none."
@@ -157,6 +160,7 @@ class _Embedder:
         finally:
             pool.shutdown(cancel_futures=True)
             self.cache.close()
+            self.miniatures.cache.close()
 
 
 def embed_pictures(

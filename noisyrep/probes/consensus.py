@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ..base.errors import some
 from ..base.progress import warn
@@ -60,12 +61,11 @@ def _revised(fitted: RobustClassifier, ballot: Ballot, q: np.ndarray, labels: La
     eligible = np.where(new.flagged_ | (labels.given < 0), ~own & (ballot.classes < k), own)
     best = np.where(eligible, q, -1).argmax(axis=0), np.arange(q.shape[1])
     new.suggested_, new.p_suggested_ = fitted.classes_[ballot.classes[best]], q[best].clip(0, 1)
-    cells = ballot.classes[:, rows] * np.int64(k) + given
-    counts = np.bincount(cells.ravel(), q[:, rows].ravel(), (k + 1) * k).reshape(k + 1, k)
-    counts = counts[:k] + counts[k] * (1 - np.eye(k)) / (k - 1)
-    new.class_sizes_ = counts.sum(axis=1)
-    counts += 1e-9 * np.eye(k)
-    new.transition_ = counts / counts.sum(axis=1, keepdims=True)
+    cells = ballot.classes[:, rows].ravel(), np.tile(given, len(q))
+    counts = sparse.coo_array((q[:, rows].ravel(), cells), (k + 1, k)).tocsr()
+    # What fell to no listed class is spread over the others, unless they are so many that it is negligible.
+    rest = counts[[k]].toarray() * (1 - np.eye(k)) / (k - 1) if k <= 1000 else sparse.csr_array((k, k))
+    new._count(sparse.csr_array(counts[:k] + rest))
     return new
 
 # %% ../../nbs/7_probes/13a_consensus.ipynb #1ddc2661

@@ -16,7 +16,7 @@ from .routes import take_labels
 from .transition import Labels, Noise
 
 # %% ../../nbs/7_probes/16_plain.ipynb #e583a37d
-_MOST_ROWS, _MOST_CELLS = 100_000, 30_000_000
+_MOST_ROWS, _MOST_CELLS = 100_000, 12_000_000
 
 
 @dataclass(frozen=True)
