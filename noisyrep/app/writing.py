@@ -63,7 +63,7 @@ def write_run(
     preview: Previews | None,
 ) -> Run:
     "Finish the summary, and write everything."
-    copies = list_duplicates(_copies(parts[0]), parts[1] and _copies(parts[1]))
+    copies = list_duplicates(_copies(parts[0]), _copies(parts[1]) if parts[1] else None)
     summary = summary | {"duplicates": summarise_duplicates(copies), "conflicts": reading.reviews.conflicts}
     table, train = _ranked(found.train), reading.train
     sheet = Sheet(found.queue, reading.reviews.rows, train.ids, train.labels, copies)
