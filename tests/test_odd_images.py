@@ -71,14 +71,13 @@ def test_other_deep_pixels():
         assert seen(content)[0, :, 1].tolist() == [0, 128, 255]
 
 
-def test_a_set_that_fills_only_12_of_16_bits_is_reported(tmp_path, caplog):
-    (tmp_path / "a.png").write_bytes(encoded(np.full((4, 4), 4095, np.uint16)))
-    read_examples(tmp_path)
-    assert "nearly black" in caplog.text
-    caplog.clear()
-    (tmp_path / "b.png").write_bytes(encoded(np.full((4, 4), 40000, np.uint16)))
-    read_examples(tmp_path)
-    assert not caplog.text
+@pytest.mark.parametrize("top", [1023, 4095, 65535])
+def test_a_camera_may_fill_only_some_of_16_bits(top):
+    assert seen(encoded(np.array([[0, top * 0.502, top]]).astype(np.uint16)))[0, :, 1].tolist() == [
+        0,
+        128,
+        255,
+    ]
 
 
 def test_only_deep_images_have_a_cache_key_of_their_own():

@@ -135,3 +135,21 @@ def test_a_folder_of_the_users_named_details_is_spared(table, tmp_path):
     (run.folder / "details" / "details.json").unlink()
     with pytest.raises(InputError, match="not part of the run"):
         noisyrep.fit(table, run.folder)
+
+
+def test_annotators_and_copies_reach_the_run_and_its_export(table, blobs, tmp_path):
+    truth, rng = blobs[1], np.random.default_rng(1)
+    slips = {"ana": 0.05, "bo": 0.2, "cy": 0.4}
+    votes = {name: np.where(rng.random(300) < p, np.roll(truth, 1), truth) for name, p in slips.items()}
+    data = table.drop(columns="label").assign(**votes)
+    test = table.assign(label=truth, a=table.a + 3 * (np.arange(300) > 0))[:30]
+    data.loc[299] = data.loc[1].replace(truth[1], truth[2])
+    run = noisyrep.fit(data, tmp_path / "run", label_column=list(votes), test=test)
+    rates = {entry["name"]: entry["error_rate"] for entry in run.summary["annotators"]}
+    assert rates == pytest.approx({name: (own != truth).mean() for name, own in votes.items()}, abs=0.02)
+    assert [column["name"] for column in run.summary["settings"]["columns"]] == list("abcde")
+    copies = pd.read_csv(run.folder / "details" / "duplicates.csv")
+    assert copies.id[copies.conflict].tolist() == [1, 299] and copies.id[copies.leak].tolist() == [0, 0]
+    noisyrep.export(run.folder, tmp_path / "clean.csv", mode="confident")
+    clean = pd.read_csv(tmp_path / "clean.csv", dtype=str, keep_default_na=False)
+    assert (clean.label != truth).sum() <= 2 < run.summary["consensus"]["n_changed"]

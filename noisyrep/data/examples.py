@@ -28,7 +28,7 @@ from ..base.errors import InputError, first_line, some
 from ..base.files import new_file
 from ..base.progress import warn
 from .benchmarks import BENCHMARKS, load_benchmark
-from .images import IMAGE_SUFFIXES, Picture, image_names, opens_as_image, warn_if_dim
+from .images import IMAGE_SUFFIXES, Picture, image_names, opens_as_image
 from .labels import label_array, read_labels
 from .limits import check_columns, check_size
 from .parts import Preprocessing
@@ -390,24 +390,31 @@ def _from_path(path: Path, id_column: str, label_column: str, labelled_elsewhere
     )
 
 
+def read_content(data: Data, id_column: str, label_column: str, labelled_elsewhere: bool) -> Examples:
+    "Read any kind of data, with the labels that it has."
+    if isinstance(data, pd.DataFrame):
+        return _from_table(checked_table(data, "The table"), Path(), id_column, label_column)
+    if isinstance(data, str | os.PathLike):
+        return _from_path(Path(data).expanduser(), id_column, label_column, labelled_elsewhere)
+    return _from_memory(data)
+
+
+def ready_for_labels(examples: Examples, data: Data, id_column: str) -> str:
+    "Check that a label file can name these examples. Returns the folder that their ids count from, if any."
+    require_distinct(examples.ids)
+    if not examples.has_ids:
+        warn(f"The table has no column {id_column!r}, so labels are matched to its row numbers, from 0.")
+    place = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
+    return place.name if place and place.is_dir() else ""
+
+
 def read_examples(
     data: Data, labels: Location | None = None, id_column: str = "id", label_column: str = "label"
 ) -> Examples:
     "Read any kind of data. A label file replaces all the labels that the data has."
-    if isinstance(data, pd.DataFrame):
-        examples = _from_table(checked_table(data, "The table"), Path(), id_column, label_column)
-    elif isinstance(data, str | os.PathLike):
-        examples = _from_path(Path(data).expanduser(), id_column, label_column, labels is not None)
-    else:
-        examples = _from_memory(data)
-    if isinstance(examples.content, list):
-        warn_if_dim(examples.content)
+    examples = read_content(data, id_column, label_column, labels is not None)
     if labels is not None:
-        require_distinct(examples.ids)
-        if not examples.has_ids:
-            warn(f"The table has no column {id_column!r}, so labels are matched to its row numbers, from 0.")
-        place = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
-        folder = place.name if place and place.is_dir() else ""
+        folder = ready_for_labels(examples, data, id_column)
         examples.labels = read_labels(
             as_path(labels, "labels"), examples.ids, id_column, label_column, folder
         )

@@ -11,7 +11,7 @@ import io
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -68,14 +68,17 @@ def _open(file: BinaryIO) -> Image.Image:
 
 
 def _declared_white(image: Image.Image) -> int | None:
-    "The value of white in a grey image of unsigned pixels that are deeper than 8 bits."
+    "The value of white, if a grey image of unsigned pixels that are deeper than 8 bits shows it."
     if not (image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")):
         return None
     tags = getattr(image, "tag_v2", {})
     bits, top = (
         np.max(tags.get(tag, 0)) for tag in (ExifTags.Base.BitsPerSample, ExifTags.Base.MaxSampleValue)
     )
-    return int(top if top > 255 else 2 ** int(bits or 16) - 1)
+    if top > 255 or 0 < bits < 16:
+        return int(top if top > 255 else 2 ** int(bits) - 1)
+    values, inverted = np.asarray(image), tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    return 65535 if inverted or not ((values % 257).any() and (values % 256).any()) else None
 
 
 def _in_8_bits(image: Image.Image) -> Image.Image:
@@ -135,39 +138,16 @@ def cache_key(content: bytes) -> bytes:
     return key.digest()
 
 
-def _sample(
-    pictures: Sequence[Picture], count: int, look: Callable[[Image.Image], float | None]
-) -> list[float]:
-    "What `look` finds in images spread over the set."
-    found = []
-    for picture in pictures[:: max(1, len(pictures) // count)]:
-        with suppress(Exception):
-            if isinstance(picture, Image.Image):
-                found.append(look(picture))
-            elif os.path.isfile(picture):
-                with picture.open("rb") as file:
-                    found.append(look(_open(file)))
-    return [value for value in found if value is not None]
-
-
 def typical_side(pictures: Sequence[Picture]) -> float:
     "The median size in pixels, from the headers of up to 200 images spread over the set."
-    sides = _sample(pictures, 100, lambda image: math.sqrt(math.prod(image.size)))
+    sides = []
+    for picture in pictures[:: max(1, len(pictures) // 100)]:
+        if isinstance(picture, Image.Image):
+            sides.append(math.sqrt(math.prod(picture.size)))
+        elif os.path.isfile(picture):
+            with suppress(Exception), picture.open("rb") as file:
+                sides.append(math.sqrt(math.prod(_open(file).size)))
     return float(np.median(sides)) if sides else math.inf
-
-
-def warn_if_dim(pictures: Sequence[Picture]) -> None:
-    "Say so if deep images leave most of their range unused, as those of a 12-bit camera do."
-
-    def brightest(image: Image.Image) -> float | None:
-        white = _declared_white(image)
-        return np.asarray(image).max() / white if white and math.prod(image.size) <= MOST_PIXELS else None
-
-    if (tops := _sample(pictures, 10, brightest)) and max(tops) <= 1 / 16:
-        warn(
-            f"The 16-bit images seem to reach only {max(tops):.1%} of their range, and look nearly black. "
-            "If they hold fewer bits, multiply them all by one factor, such as 16 for 12 bits."
-        )
 
 # %% ../../nbs/3_data/02_images.ipynb #489849cb
 IMAGE_SUFFIXES = (

@@ -20,13 +20,11 @@ from noisyrep.data.examples import (
     Data,
     Examples,
     Location,
-    _from_memory,
-    _from_path,
     _from_table,
     as_path,
-    require_distinct,
+    read_content,
+    ready_for_labels,
 )
-from .images import warn_if_dim
 from .labels import _agreed, label_array, matched_rows, named_column, spelling_variants
 from .tables import TABLE_SUFFIXES, as_text, checked_table, find_column, plain_name, read_table
 
@@ -163,13 +161,10 @@ def _data_table(data: Data, expected: Sequence[str]) -> tuple[pd.DataFrame, Path
 def _from_label_file(
     path: Path, examples: Examples, id_column: str, label_columns: Sequence[str], data: Data
 ) -> tuple[Examples, Votes | None]:
-    require_distinct(ids := examples.ids)
-    if not examples.has_ids:
-        warn(f"The table has no column {id_column!r}, so labels are matched to its row numbers, from 0.")
-    place = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
+    ids, folder = examples.ids, ready_for_labels(examples, data, id_column)
     table = read_table(path, (id_column, *label_columns))
     labels = named_column(table, path, "Name the column of labels with --label-column.", label_columns[0])
-    rows = matched_rows(table, path, ids, id_column, place.name if place and place.is_dir() else "")
+    rows = matched_rows(table, path, ids, id_column, folder)
     if _voting_columns(table, id_column, label_columns):
         return examples, _read_votes(table, path, rows, ids, label_columns)
     return replace(examples, labels=_agreed(rows, label_array(labels), ids, path.name)), None
@@ -194,12 +189,8 @@ def read_annotated(
             f"There are {len(columns)} label columns, {some(columns)}, and the data is not a table. "
             "Pass the file that has them as --labels."
         )
-    elif isinstance(data, str | os.PathLike):
-        examples = _from_path(Path(data).expanduser(), id_column, columns[0], labels is not None)
     else:
-        examples = _from_memory(data)
-    if isinstance(examples.content, list):
-        warn_if_dim(examples.content)
+        examples = read_content(data, id_column, columns[0], labels is not None)
     if labels is not None:
         examples, votes = _from_label_file(as_path(labels, "labels"), examples, id_column, columns, data)
     return (replace(examples, labels=plurality(votes, examples.ids)) if votes else examples), votes
