@@ -17,7 +17,7 @@ from common import arguments, cifar, hardware, save
 import noisyrep
 
 REVIEWS, SEEDS, SAMPLE = 500, 10, 4000
-CASES = [("cifar10", "worst", 100), ("cifar10", "instance60", 100), ("cifar100", "confused40", 20)]  # repeats
+CASES = [("cifar10", "worst", 100), ("cifar10", "instance60", 40), ("cifar100", "confused40", 20)]  # repeats
 
 
 def stored(path: Path, x: np.ndarray, labels: np.ndarray) -> Path:
