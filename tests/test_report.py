@@ -46,7 +46,9 @@ def made_up(classes, n=12, **summary):
     usual |= {"transition": [], "skipped": [], "versions": {"noisyrep": "0"}}
     usual["head"] = {"radial_features": 0, "forest": False, "cluster_trust": 0}
     usual["settings"] = {"data": "made up", "encoder": None, "columns": [], "seed": 0}
-    earlier = pd.DataFrame(columns=["id", "label", "source", "decision", "reviewer", "hash", "split"])
+    earlier = pd.DataFrame(
+        columns=["id", "label", "source", "decision", "reviewer", "hash", "split", "given_label"]
+    )
     sheet = Sheet(queue, earlier, table.id.tolist(), labels[:n])
     return usual | summary, table, sheet, Previews({"train": pd.DataFrame({"size": range(n)})})
 

@@ -153,3 +153,55 @@ def test_annotators_and_copies_reach_the_run_and_its_export(table, blobs, tmp_pa
     noisyrep.export(run.folder, tmp_path / "clean.csv", mode="confident")
     clean = pd.read_csv(tmp_path / "clean.csv", dtype=str, keep_default_na=False)
     assert (clean.label != truth).sum() <= 2 < run.summary["consensus"]["n_changed"]
+
+
+def test_dropping_one_copy_spares_its_twin_after_the_export(photos, encoder, tmp_path):
+    train = photos / "train"
+    shutil.copy(train / "green" / "green-train1.png", train / "blue" / "copy.png")
+    rows = noisyrep.fit(train, tmp_path / "run", encoder=encoder).queue.query("id == 'blue/copy.png'")
+    trusted = saved(rows.assign(decision="drop"), tmp_path / "t.csv")
+    noisyrep.export(tmp_path / "run", tmp_path / "clean", trusted=trusted)
+    run = noisyrep.fit(tmp_path / "clean", tmp_path / "run", encoder=encoder, trusted=trusted)
+    assert len(rows) == 1 and run.summary["n_examples"] == 90 and not run.summary["skipped"]
+
+
+def test_a_drop_does_not_fall_on_the_row_that_took_its_number(table, tmp_path):
+    rows = noisyrep.fit(table, tmp_path / "run").queue[:3].assign(decision="drop")
+    trusted, gone = saved(rows, tmp_path / "t.csv"), rows.id.astype(int)
+    assert not noisyrep.fit(table.drop(gone), tmp_path / "run", trusted=trusted).summary["skipped"]
+    shifted = noisyrep.fit(pd.concat([table[:1].assign(a=9.0), table]), tmp_path / "run", trusted=trusted)
+    assert {int(entry["id"]) - 1 for entry in shifted.summary["skipped"]} == set(gone)
+
+
+@pytest.mark.parametrize(
+    ("columns", "said"), [(["hash", "given_label"], "new audit"), ([], "no random sample")]
+)
+def test_an_audit_whose_rows_were_mended_is_no_evidence(columns, said, table, blobs, tmp_path):
+    rows = Details.load(noisyrep.fit(table, tmp_path / "run").folder).examples[:100][["id", *columns]]
+    trusted = saved(rows.assign(label=blobs[1][:100], source="audit"), tmp_path / "t.csv")
+    mended = table.assign(label=np.r_[blobs[1][:100], blobs[2][100:]])
+    summary = noisyrep.fit(mended, tmp_path / "run", trusted=trusted).summary
+    assert summary["evidence"]["noise_rate"] is None and said in summary["warnings"][-1]
+    assert summary["evidence"]["remaining"]["reviewed"]["value"] == pytest.approx(40, abs=2)
+
+
+@pytest.mark.parametrize("shape", ["wide", "long"])
+def test_votes_serve_as_test_data_and_as_a_batch_and_leave_the_export(shape, table, blobs, tmp_path):
+    votes = {"ana": blobs[1], "bo": blobs[2], "cy": blobs[1]}
+    data, names = table.drop(columns="label").assign(**votes).reset_index(names="id"), list(votes)
+    if shape == "long":
+        data, names = data.melt(["id", *"abcde"], var_name="annotator", value_name="kind"), ["kind"]
+    path = saved(data, tmp_path / "votes.csv")
+    run = noisyrep.fit(path, tmp_path / "run", label_column=names, test=path)
+    assert run.summary["n_test"] == 300 and run.predict(path).given_label.tolist() == blobs[1].tolist()
+    noisyrep.export(run, tmp_path / "clean.csv", whole_table=True)
+    clean = pd.read_csv(tmp_path / "clean.csv", dtype=str, keep_default_na=False)
+    assert list(clean)[:-1] == ["id", *"abcde"] and clean.iloc[:, -1].tolist() == blobs[1].tolist()
+    again = noisyrep.fit(path, run.folder, labels=tmp_path / "clean.csv", label_column=clean.columns[-1])
+    assert any("give it away" in warning for warning in again.summary["warnings"]) == (shape == "wide")
+
+
+def test_a_value_that_is_no_number_is_logged_when_it_is_left_out(table, tmp_path):
+    run = noisyrep.fit(table.assign(label=["<0.5", *table.a[1:]]), tmp_path / "run", task="regression")
+    changes = noisyrep.export(run, tmp_path / "clean.csv").changes
+    assert changes[["id", "old_label", "reason"]].to_numpy().tolist() == [["0", "<0.5", "not a number"]]

@@ -226,7 +226,7 @@ def _predict(
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The table to write.")],
     labels: _Labels = None,
     label_column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The column of labels. [default: as in the fit]")
+        list[str] | None, typer.Option(metavar="NAME", help="The column of labels. [default: as in the fit]")
     ] = None,
     id_column: Annotated[
         str | None, typer.Option(metavar="NAME", help="The column of ids. [default: as in the fit]")

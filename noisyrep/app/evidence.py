@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import binomtest
 
+from ..base.progress import warn
 from ..probes.intervals import Interval, bounded_share, gain, share, stratified_share
 
 # %% ../../nbs/8_app/02r_evidence.ipynb #ceeaf35c
@@ -24,6 +26,17 @@ def audit_of(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return drawn & labelled, drawn & ~labelled
 
 
+def _looks_random(disputed: np.ndarray, drawn: np.ndarray) -> bool:
+    test = binomtest(int(disputed[drawn].sum()), int(drawn.sum()), float(disputed.mean()))
+    if test.pvalue < 1e-6:
+        warn(
+            f"The model disputes {test.statistic:.0%} of the audit's labels and {disputed.mean():.0%} of "
+            "all, so the audit is no random sample, and gives no noise rate. "
+            "Set source=audit only on rows that were drawn at random from this data."
+        )
+    return bool(test.pvalue >= 1e-6)
+
+
 def noise_rate(
     rows: pd.DataFrame,
     mistakes: np.ndarray | None,  # of the model behind `predicted`, on test data
@@ -31,7 +44,9 @@ def noise_rate(
     "The share of wrong labels with its interval and its source, if there is evidence."
     rows = rows[rows.given_label.notna()]
     (answered, unsure), disputed = audit_of(rows), (rows.predicted != rows.given_label).to_numpy(bool)
-    if answered.sum() >= (1 if mistakes is None else _USEFUL_AUDIT):
+    if answered.sum() >= (1 if mistakes is None else _USEFUL_AUDIT) and _looks_random(
+        disputed, answered | unsure
+    ):
         wrong = (rows.trusted_label != rows.given_label).to_numpy(bool)
         return {**stratified_share(wrong, disputed, answered, unsure), "source": "audit"}
     if mistakes is None or rows.empty:

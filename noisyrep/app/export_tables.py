@@ -9,6 +9,7 @@ __all__ = []
 import csv
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -19,9 +20,10 @@ import pandas as pd
 
 from ..base.errors import InputError, some
 from ..base.progress import warn
-from ..data.examples import read_examples, require_distinct
+from ..data.examples import require_distinct
 from ..data.hashes import content_hashes
 from ..data.tables import as_text, find_column, read_table, write_csv
+from ..data.votes import read_annotated, without_votes
 
 # %% ../../nbs/8_app/08c_export_tables.ipynb #015e6e22
 EXPORTED_TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
@@ -119,9 +121,11 @@ def _with_labels(column: pd.Series, places: np.ndarray, labels: np.ndarray) -> p
     return changed
 
 
-def find_rows(rows: pd.DataFrame, path: Path, id_column: str, label_column: str) -> pd.DataFrame:
+def find_rows(
+    rows: pd.DataFrame, path: Path, id_column: str, label_column: str, voters: Sequence[str] = ()
+) -> pd.DataFrame:
     "The examples with their `place` in the table, or -1, and whether they were `altered` since the fit."
-    examples = read_examples(path, None, id_column, label_column)
+    examples = read_annotated(path, None, id_column, voters or [label_column])[0]
     require_distinct(examples.ids)
     place = pd.Index(examples.ids).get_indexer(rows.id)
     if (place < 0).all():
@@ -145,14 +149,18 @@ def whole_table(
     label_column: str,
     every_label: bool,  # whether the table's own labels were not the run's
     decimal: str,  # the mark in its labels, if they are numbers
+    voters: Sequence[str] = (),  # the label columns of several annotators
 ) -> tuple[pd.DataFrame, pd.DataFrame]:  # the table, and the examples with their new ids
     "The table in `path`, with its labels corrected and its dropped rows left out."
     table, here = read_table(path, (id_column, label_column)), rows[rows.place >= 0]
+    table = without_votes(table, id_column, voters or [label_column])
     if (name := find_column(table, label_column)) is None:
         table[name := label_column], every_label = None, True
     new = here[here.kept & ((here.reason != "") | every_label)]
     labels = new.label.str.replace(".", decimal).to_numpy(object, na_value=None)
     table[name] = _with_labels(table[name], new.place.to_numpy(), labels)
     table = table.drop(here.place[~here.kept])
+    if (here.numbered & ~here.kept).any():
+        warn(f"{path.name} has no ids, and its rows move up. Reviews without a hash will not fit the export.")
     numbers = pd.Series(table.index.get_indexer(rows.place), rows.index).astype(str)
     return table, rows.assign(new_id=rows.new_id.mask(rows.numbered & rows.kept, numbers))

@@ -32,6 +32,7 @@ from ..base.files import check_writable, read_json, write_json
 from ..base.progress import warn
 from ..data.examples import Location, as_path
 from ..data.tables import TABLE_SUFFIXES, write_csv
+from ..data.votes import voters_of
 
 # %% ../../nbs/8_app/08e_export.ipynb #2e1d902c
 def _within(path: Path, place: Path) -> bool:
@@ -143,13 +144,20 @@ class _Job:
     @property
     def columns(self) -> tuple[str, str]:
         model = self.source.run._model
-        return model.id_column, "label" if self.source.run.summary.get("annotators") else model.label_column
+        return model.id_column, model.label_column
+
+    def voters(self, place: Path) -> list[str]:
+        return voters_of(
+            place,
+            self.columns[0],
+            self.source.run.summary["settings"].get("label_columns", [self.columns[1]]),
+        )
 
     def located(self, rows: pd.DataFrame, split: str) -> tuple[pd.DataFrame, str]:
         "A split's examples as they are now, and the form in which they can be written."
         place, images = self.source.find(split), self.source.details.kind == "images"
         if self.form == "table" and place and place.suffix.lower() in TABLE_SUFFIXES:
-            return find_rows(rows, place, *self.columns), "table"
+            return find_rows(rows, place, *self.columns, self.voters(place)), "table"
         if self.form == "images" and (found := find_files(rows, place, everything=True)).file.notna().any():
             return found, "images"
         if self.form == "table" and place and split == "train":
@@ -184,14 +192,18 @@ class _Job:
         if form == "images":
             rows = write_images(rows, path, folders)
         elif form == "labels":
-            labels = as_floats(rows.label) if isinstance(model, ValueModel) else rows.label
+            labels = rows.label
+            if isinstance(model, ValueModel):
+                labels = as_floats(rows.label)
+                erased = rows.label.notna() & pd.isna(labels)
+                rows = noted(rows.assign(label=rows.label.mask(erased, None)), erased, "not a number")
             write_table(pd.DataFrame({"id": rows.id, self.columns[1]: labels})[rows.kept], path)
         else:
             place = self.source.find(split := rows.split.iloc[0])
             assert place
             elsewhere = split == "train" and bool(self.source.run.summary["settings"].get("labels"))
             mark = model.decimal if isinstance(model, ValueModel) else "."
-            table, rows = whole_table(rows, place, *self.columns, elsewhere, mark)
+            table, rows = whole_table(rows, place, *self.columns, elsewhere, mark, self.voters(place))
             write_table(table, path)
             rows = rows.assign(kept=rows.kept & (rows.place >= 0))
             if (rows.path != "").any() and place.parent.resolve() != self.out.parent:
@@ -322,10 +334,6 @@ def export(
     if folder and source.recorded and (source.details.examples.path == "").all():
         raise InputError(
             f"The run's images are not files of their own. Export their labels with --out {named}.csv."
-        )
-    if whole_table and run.summary.get("annotators") and not run.summary["settings"].get("labels"):
-        raise InputError(
-            "The table has several annotators, whose votes stay as they are. Leave out --whole-table."
         )
     form = "images" if folder else "table" if whole_table else "labels"
     return _export_data(_Job(source, target, form, mode, min_confidence), reviews, given, force)

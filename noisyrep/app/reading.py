@@ -28,14 +28,14 @@ from noisyrep.data.examples import (
     Examples,
     Location,
     as_path,
-    read_examples,
     require_distinct,
     splits,
 )
 from ..data.labels import spelling_variants
 from ..data.limits import check_classes
 from ..data.reviews import Reviews, catalogue, read_reviews
-from ..data.votes import Votes, read_annotated
+from ..data.tables import as_text
+from ..data.votes import Votes, read_annotated, voters_of
 
 # %% ../../nbs/8_app/03w_reading.ipynb #5b8072ac
 def trusted_paths(given: Location | Sequence[Location] | None) -> list[Path]:
@@ -91,17 +91,15 @@ def _check_classes(given: np.ndarray, trusted: np.ndarray, label_column: str) ->
 def _read_test(
     test: Data, labels: Location | None, train: Examples, id_column: str, names: list[str]
 ) -> Examples:
-    columns = id_column, names[0] if len(names) == 1 else "label"
-    examples = read_examples(test, None, *columns)
-    if len(names) > 1 and isinstance(examples.content, pd.DataFrame) and pd.isna(examples.labels).all():
-        examples = read_annotated(test, None, id_column, names)[0]
-    if columns[1] != "label" and pd.isna(examples.labels).all():  # that name may be the label file's alone
-        examples = read_examples(test, None, columns[0])
+    columns = voters_of(test, id_column, names)
+    examples = read_annotated(test, None, id_column, columns)[0]
+    if columns != ["label"] and pd.isna(examples.labels).all():  # that name may be the label file's alone
+        examples = read_annotated(test, None, id_column)[0]
     if labels is not None and set(examples.ids).isdisjoint(train.ids) and len(set(examples.labels)) == 1:
         examples = read_annotated(test, labels, id_column, names)[0]  # one label file for both parts
     if pd.isna(examples.labels).all():
         raise InputError(
-            f"The test data has no labels. Give it class folders or a column {columns[1]!r}, "
+            f"The test data has no labels. Give it class folders or a column {columns[0]!r}, "
             "or leave out --test."
         )
     return examples
@@ -138,6 +136,19 @@ class Reading:
         return self.reviews.of(split).iloc[rows].reset_index(names="row")
 
 
+def _warn_of_giveaways(train: Examples) -> None:
+    if isinstance(table := train.content, pd.DataFrame):
+        rows = np.flatnonzero(pd.notna(train.labels))
+        rows = rows[:: len(rows) // 500 + 1]
+        labels = pd.Series(train.labels[rows], dtype="string")
+        if not labels.str.fullmatch(r"(?i)[-\d.]+|true|false|yes|no|y|n").all():  # which any column may hold
+            words = table.iloc[rows].select_dtypes(exclude="number").reset_index(drop=True)
+            if same := [name for name, column in words.items() if (as_text(column) == labels).mean() > 0.5]:
+                warn(
+                    f"The columns {some(same)} mostly repeat the label, and would give it away. Remove them."
+                )
+
+
 def _unsplit(data: Data, test: Data | None) -> tuple[Data, Data | None]:
     if not (isinstance(data, str | os.PathLike) and (parts := splits(Path(data).expanduser()))):
         return data, test
@@ -169,6 +180,7 @@ def read_all(
     )
     if task == "classification":
         _join_spellings(reviews, train)
+        _warn_of_giveaways(train)
         _check_classes(train.labels, reviews.of("train").trusted_label.to_numpy(object), names[0])
     elif votes and votes.overlap:
         raise InputError(

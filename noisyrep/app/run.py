@@ -9,6 +9,7 @@ from __future__ import annotations
 __all__ = ['Run', 'load']
 
 # %% ../../nbs/8_app/02_run.ipynb #ffd75bdc
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,9 @@ from .checking import check_features, open_model
 from .value_model import ValueModel, as_floats, load_model
 from ..base.errors import InputError, some
 from ..base.files import check_writable, entry, read_json, settle
-from ..data.examples import Data, Location, read_examples
+from ..data.examples import Data, Examples, Location, read_examples
 from ..data.tables import read_table, write_csv
+from ..data.votes import read_annotated, voters_of
 from ..models.own_encoder import is_own_encoder
 
 # %% ../../nbs/8_app/02_run.ipynb #050c7fed
@@ -127,13 +129,25 @@ class Run:
         "The path of `report.html`."
         return entry(self.folder, "report.html")
 
+    def _read(
+        self, data: Data, labels: Location | None, id_column: str, named: str | Sequence[str] | None
+    ) -> Examples:
+        summary = self.summary if entry(self.folder, "summary.json").is_file() else {}
+        names = [named] if named and isinstance(named, str) else [*(named or ())]
+        usual = summary.get("settings", {}).get("label_columns", [self._model.label_column])
+        names = names or voters_of(data if labels is None else labels, id_column, usual)
+        # A table's rows stay its examples, unless the run knows annotators.
+        if len(names) > 1 or "annotators" in summary or (labels and not self._model.inputs.columns):
+            return read_annotated(data, labels, id_column, names)[0]
+        return read_examples(data, labels, id_column, names[0])
+
     def predict(
         self,
         data: Data,  # what `fit` takes, a list of paths or PIL images, or an array of features or pixels
         out: Location | None = None,  # a CSV file to write as well
         *,
         labels: Location | None = None,  # a label file for the new data
-        label_column: str | None = None,  # by default as in the fit
+        label_column: str | Sequence[str] | None = None,  # by default as in the fit; one for each annotator
         id_column: str | None = None,
         probabilities: bool = False,  # add a column `prob_CLASS` for each class
         device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
@@ -145,9 +159,7 @@ class Run:
         model, target = self._model, None if out is None else Path(out).expanduser()
         if target:
             check_out_file(target, ".csv", [data, labels, *(self.folder / name for name in _ENTRIES)])
-        examples = read_examples(
-            data, labels, id_column or model.id_column, label_column or model.label_column
-        )
+        examples = self._read(data, labels, id_column or model.id_column, label_column)
         if label_column and pd.isna(examples.labels).all():
             raise InputError(f"The data has no labels in a column {label_column!r}. Check --label-column.")
         features = model.inputs.features(examples, device)

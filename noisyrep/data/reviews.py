@@ -22,7 +22,7 @@ from .labels import label_array, match_ids, named_column, refuse_counting_from_o
 from .tables import as_text, exact_text, find_column, read_table
 
 # %% ../../nbs/3_data/29c_reviews.ipynb #82a4496d
-REVIEW_COLUMNS = ["id", "label", "source", "decision", "reviewer", "hash", "split"]
+REVIEW_COLUMNS = ["id", "label", "source", "decision", "reviewer", "hash", "split", "given_label"]
 
 
 def _read_file(path: Path, id_column: str) -> pd.DataFrame:
@@ -46,14 +46,19 @@ def _read_file(path: Path, id_column: str) -> pd.DataFrame:
         "decision": decision.mask(labelled, "label"),
         "reviewer": optional("reviewer"),
         "hash": optional("hash").str.lower().where(lambda text: text.str.fullmatch("h[0-9a-f]{16}"), ""),
+        "given_label": optional("given_label").str.normalize("NFC"),
         "split": split.where(split.isin(["train", "test"]), ""),
     }
     return pd.DataFrame(columns).assign(file=path.name)[~labelled | (label != "")]
 
 # %% ../../nbs/3_data/29c_reviews.ipynb #20dcaadb
+def _file_names(table: pd.DataFrame) -> pd.Series:
+    return table.id.str.replace(r"(?s).*/", "", regex=True)
+
+
 def _by_hash(reviews: pd.DataFrame, known: pd.DataFrame) -> np.ndarray:
     def keys(table: pd.DataFrame, named: bool) -> pd.Series:
-        return table.hash + table.id.str.rpartition("/")[2] if named and len(table) else table.hash
+        return table.hash + _file_names(table) if named else table.hash
 
     rows, candidates = np.full(len(reviews), -1), known[known.hash.isin(reviews.hash)]
     for named in (False, True):
@@ -71,9 +76,12 @@ def _find(reviews: pd.DataFrame, known: pd.DataFrame, images: bool, loosely: boo
     bare, rows = (reviews.hash == "").to_numpy(), np.where(same, by_id, -1)
     if not (images or numbered):
         rows = by_id
-    rows = np.where(rows < 0, _by_hash(reviews, known), rows)
-    if not (numbered and (rows >= 0).any()):
-        rows = np.where((rows < 0) & ~np.isin(by_id, rows), by_id, rows)
+    moved, drops = _by_hash(reviews, known), (reviews.decision == "drop").to_numpy(bool)
+    there = known.iloc[moved].set_axis(reviews.index)
+    alike = (_file_names(there) == _file_names(reviews)) | (there.given_label == reviews.given_label)
+    rows = np.where((rows < 0) & (~drops | alike.fillna(False).to_numpy(bool)), moved, rows)
+    if not (numbered and (same | (moved >= 0)).any()):
+        rows = np.where((rows < 0) & ~np.isin(by_id, rows) & ~(drops & numbered), by_id, rows)
     if loosely and (by_id[bare] < 0).any():
         by_id[bare] = match_ids(reviews.id[bare].tolist(), known.id.tolist())
     return np.where(bare, by_id, rows)
@@ -92,12 +100,24 @@ def _locate(reviews: pd.DataFrame, known: pd.DataFrame, images: bool) -> np.ndar
     return rows
 
 
+def _retire_audit(reviews: pd.DataFrame, found: np.ndarray, labels: np.ndarray, path: Path) -> None:
+    "Once an export has mended the audit's rows, they are cleaner than the rest, and no sample of it."
+    own = reviews[found]
+    mended = (own.label == labels) & (own.given_label != "") & (own.given_label != own.label)
+    if (mended & (own.source == "audit")).any():
+        warn(f"The data has been corrected since the audit in {path.name}, so the queue holds a new audit.")
+        reviews["source"] = reviews.source.replace("audit", "queue")
+
+
 def _matched(path: Path, known: pd.DataFrame, id_column: str, images: bool) -> pd.DataFrame:
     reviews = _read_file(path, id_column)
     rows = _locate(reviews, known, images)
     refuse_counting_from_one(path, reviews.id.to_numpy(object), rows, known.id[known.split == "train"].array)
     resting = (reviews.split == "test").to_numpy() & (known.split != "test").all()
-    lost = (rows < 0) & ~resting & ((reviews.decision != "drop") | (reviews.hash == "")).to_numpy()
+    gone = ((reviews.decision == "drop") & (reviews.hash != "")).to_numpy(bool) & (rows < 0)
+    lost = (rows < 0) & ~resting & ~gone
+    if gone.any():
+        warn(f"{gone.sum():,} examples that {path.name} drops are not found: {some(reviews.id[gone])}.")
     if lost.any() and (rows < 0).all():
         raise InputError(
             f"No id in {path} matches the data. "
@@ -116,6 +136,7 @@ def _matched(path: Path, known: pd.DataFrame, id_column: str, images: bool) -> p
             f"{len(changed):,} examples have changed since they were reviewed in {path.name}, "
             f"and are matched by id alone: {some(changed)}."
         )
+    _retire_audit(reviews, found, now.given_label.to_numpy(object), path)
     for name in ("id", "hash", "split"):
         reviews.loc[found, name] = now[name].to_numpy()
     return reviews.assign(row=rows, split=reviews.split.replace("", "train"))

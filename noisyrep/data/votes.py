@@ -182,7 +182,8 @@ def read_annotated(
     if own and labels is None:
         examples, votes = _from_voting_table(*own, id_column, columns)
     elif own:
-        rest = own[0].drop(columns=_voting_columns(own[0], id_column, columns))
+        rest = without_votes(own[0], id_column, columns)
+        rest = rest.drop(columns=_voting_columns(rest, id_column, columns))
         examples = _from_table(rest, own[1].parent, id_column, columns[0])
     elif labels is None and len(columns) > 1:
         raise InputError(
@@ -194,3 +195,23 @@ def read_annotated(
     if labels is not None:
         examples, votes = _from_label_file(as_path(labels, "labels"), examples, id_column, columns, data)
     return (replace(examples, labels=plurality(votes, examples.ids)) if votes else examples), votes
+
+
+def voters_of(data: Data, id_column: str, label_columns: Sequence[str]) -> list[str]:
+    "The label columns of further data, which may have only some of the annotators, or a plain `label`."
+    if len(label_columns) == 1:
+        return [*label_columns]
+    own = _data_table(data, (id_column, "label", *label_columns))
+    if not own or ("label" not in label_columns and find_column(own[0], "label")):
+        return ["label"]
+    return [name for name in label_columns if find_column(own[0], name)] or ["label"]
+
+
+def without_votes(table: pd.DataFrame, id_column: str, label_columns: Sequence[str]) -> pd.DataFrame:
+    "A data table with one row for each example, and none of the columns that hold several votes."
+    voting, ids = _voting_columns(table, id_column, label_columns), find_column(table, id_column)
+    rows = pd.factorize(as_text(table[ids]))[0] if voting and ids else np.arange(len(table))
+    if rows.max() + 1 == len(table):
+        return table.drop(columns=voting) if len(label_columns) > 1 else table
+    rest = table.drop(columns={*voting, find_column(table, label_columns[0])} & set(table))
+    return _once_each(rest, list(rest), rows)

@@ -37,7 +37,7 @@ def share(
 # %% ../../nbs/7_probes/15_intervals.ipynb #b56918c4
 def stratified_share(
     hits: np.ndarray,  # (n,) read only where `answered`
-    strata: np.ndarray,  # (n,) booleans, known for every row and blind to the answers
+    strata: np.ndarray,  # (n,) booleans, that foretell the hits, blind to the answers
     answered: np.ndarray,  # (n,) the random sample; at least one row
     unsure: np.ndarray,  # (n,) its further rows, with no answer
 ) -> Interval:
@@ -45,7 +45,7 @@ def stratified_share(
     value, arms = 0.0, []
     for own in (strata, ~strata):
         sample = hits[own & answered]
-        centre = float((sample if len(sample) else hits[answered]).mean())
+        centre = float(sample.mean() if len(sample) else own is strata)
         ends = _ends(int(sample.sum()), len(sample), int((own & unsure).sum()))
         value += float(own.mean()) * centre
         arms.append(own.mean() * (np.array(ends) - centre))

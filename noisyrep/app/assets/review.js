@@ -187,7 +187,7 @@ function decide(item, decision, label = "") {
   const wasOpen = isOpen(item), reviewer = $("reviewer").value.trim();
   const time = Math.max(Date.now(), ...steps.slice(-1).map(step => step.time + 1));
   steps.push({ item, time, before: decisions.get(key) ?? null });
-  write(key, { id, label, source, decision, reviewer, hash, split, page, time });
+  write(key, { id, label, source, decision, reviewer, hash, split, given_label: item.given, page, time });
   current = nextOpen(item) ?? item;
   draw();
   say(`${wasOpen ? "Last" : "Revised"}: ${verdict(item)} (${id})`);
