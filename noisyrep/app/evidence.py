@@ -74,6 +74,8 @@ def remaining_errors(rows: pd.DataFrame, rate: dict[str, Any] | None) -> dict[st
         value, low, high = (
             round(min(max(rate[key] * len(rows) - found, 0), len(left))) for key in ("value", "low", "high")
         )
+        for mode in ("confident", "drop"):
+            remaining[mode]["value"] += max(0, low - remaining["reviewed"]["value"])
         remaining["reviewed"] = Interval(value=value, low=low, high=high)
     return remaining
 

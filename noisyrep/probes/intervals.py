@@ -61,7 +61,7 @@ def bounded_share(
     "The share of wrong training labels."
     d, (least, most) = float(disputed.mean()), _ends(int(mistakes.sum()), len(mistakes))
     low, high = max(0.0, d - most, least - d), min(1.0, d + most)
-    return Interval(value=min(max(guess, low), high), low=low, high=high)
+    return Interval(value=guess if low <= guess <= high else min(max(d, low), high), low=low, high=high)
 
 # %% ../../nbs/7_probes/15_intervals.ipynb #dbc89037
 def gain(new: np.ndarray, old: np.ndarray) -> Interval:

@@ -11,7 +11,7 @@ import pandas as pd
 
 # %% ../../nbs/7_probes/14_queue.ipynb #cc4f70c7
 _MOST = {"errors": 500, "teach": 300, "audit": 100}
-_WHOLE_AUDIT = 400
+_WHOLE_AUDIT, _FIRST_ERRORS = 400, 150
 
 
 def _draw_audit(labelled: np.ndarray, audited: np.ndarray, seed: int) -> np.ndarray:
@@ -48,7 +48,7 @@ def choose_rows(
     doubt = 1 - p_suggested + (0 if disputed is None else 2 * disputed)
     unsure, likeliest = np.argsort(-doubt, kind="stable"), np.argsort(-p_wrong, kind="stable")
     errors = likeliest[(free & (p_wrong > 0.5) & (doubt < 2))[likeliest]][: _MOST["errors"]]
+    # A row that both parts want teaches, unless it is among the first errors or all but surely wrong.
+    free[errors[(np.arange(len(errors)) < _FIRST_ERRORS) | (p_wrong[errors] > 0.9)]] = False
     teach = unsure[(free & (doubt > 0.1))[unsure]][: _MOST["teach"]]
-    # A row that both parts want teaches, unless its label is all but surely wrong.
-    teach = teach[~(np.isin(teach, errors) & (p_wrong[teach] > 0.9))]
     return {"errors": errors[~np.isin(errors, teach)], "teach": teach, "audit": audit}
