@@ -437,3 +437,16 @@ def test_input_past_the_limits_is_refused_under_a_cap_on_memory(file, tmp_path):
     said = json.loads(subprocess.check_output([sys.executable, "-c", UNDER_A_CAP, tmp_path]))
     assert "cut short" in said.pop("cut.npy")
     assert len(said) == 12 and all("the limit" in message for message in said.values()), said
+
+
+@pytest.mark.parametrize("marker", [".", "#DIV/0!", "<NA>", "Missing", "see note"])
+def test_marks_for_gaps_do_not_silently_turn_numbers_into_a_category(marker, caplog):
+    cells = [marker if row % 7 == 0 else f"{row % 50 / 4}" for row in range(300)]
+    [column] = plan_columns(pd.DataFrame({"size": cells}))
+    known = marker != "see note"
+    assert (column.kind == "number") == known and ("mostly numbers" in caplog.text) != known
+
+
+def test_a_title_may_be_as_wide_as_the_table(tmp_path):
+    (tmp_path / "t.csv").write_text("Exported by:,Bob,Dept A\na,b,label\n1,2,x\n3,4,y\n")
+    assert read_examples(tmp_path / "t.csv").labels.tolist() == ["x", "y"]

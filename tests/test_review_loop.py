@@ -205,3 +205,22 @@ def test_a_value_that_is_no_number_is_logged_when_it_is_left_out(table, tmp_path
     run = noisyrep.fit(table.assign(label=["<0.5", *table.a[1:]]), tmp_path / "run", task="regression")
     changes = noisyrep.export(run, tmp_path / "clean.csv").changes
     assert changes[["id", "old_label", "reason"]].to_numpy().tolist() == [["0", "<0.5", "not a number"]]
+
+
+def test_a_folder_of_splits_takes_paths_of_either_part_and_its_own_export(photos, encoder, tmp_path):
+    shutil.copy(photos / "test/red/red-test0.png", photos / "test/red/red-train3.png")
+    trusted = saved({"id": ["test/red/red-train3.png"], "label": ["blue"]}, tmp_path / "t.csv")
+    run = noisyrep.fit(photos, tmp_path / "run", encoder=encoder, trusted=trusted)
+    assert (run.summary["n_trusted"], run.summary["n_test_reviewed"]) == (0, 1)
+    noisyrep.export(run, tmp_path / "e.csv", mode="confident")
+    summary = noisyrep.fit(photos, tmp_path / "run", encoder=encoder, labels=tmp_path / "e.csv").summary
+    assert (summary["n_examples"], summary["n_flagged"], summary["n_test"]) == (90, 0, 31)
+
+
+def test_vectors_survive_an_export_to_csv_and_case_variants_a_prediction(blobs, tmp_path):
+    data = pd.DataFrame({"v": list(blobs[0]), "label": ["none", *blobs[2][1:]]})
+    data.to_parquet(tmp_path / "v.parquet")
+    run = noisyrep.fit(tmp_path / "v.parquet", tmp_path / "run")
+    noisyrep.export(run, tmp_path / "e.csv", whole_table=True)
+    pd.testing.assert_frame_equal(before := run.predict(data), run.predict(tmp_path / "e.csv"))
+    assert before.given_label[0] == "None" and before.p_wrong[0] > 0.5

@@ -20,9 +20,10 @@ import pandas as pd
 
 from ..base.errors import InputError, some
 from ..base.progress import warn
+from ..data.columns import flat_columns
 from ..data.examples import require_distinct
 from ..data.hashes import content_hashes
-from ..data.tables import as_text, find_column, read_table, write_csv
+from ..data.tables import _FORMULA, as_text, find_column, read_table, write_csv
 from ..data.votes import read_annotated, without_votes
 
 # %% ../../nbs/8_app/08c_export_tables.ipynb #015e6e22
@@ -66,7 +67,7 @@ def _write_workbook(table: pd.DataFrame, path: Path) -> None:
             return value
         if len(text := str(value)) > 32767 or re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", text):
             raise InputError(f"A workbook cannot hold the text {text[:40]!r}. Export as .csv or .parquet.")
-        return "'" + text if re.match(r"'+[=+\-@\t\r]", text) else text  # our reader takes one off
+        return "'" + text if re.match("'" + _FORMULA, text) else text  # our reader takes one off
 
     if len(table) >= 2**20 or table.shape[1] > 2**14:
         raise InputError(f"A workbook cannot hold {len(table):,} × {table.shape[1]:,} cells. Export as .csv.")
@@ -94,6 +95,9 @@ def _write_parquet(table: pd.DataFrame, path: Path) -> None:
 def write_table(table: pd.DataFrame, path: Path) -> None:
     "Write a table in the format of the path's suffix."
     writers = {".xlsx": _write_workbook, ".parquet": _write_parquet, ".jsonl": _write_lines}
+    if path.suffix.lower() not in (".parquet", ".jsonl"):  # a cell cannot hold a record or a list
+        attrs, table = table.attrs, pd.DataFrame(flat_columns(table))
+        table.attrs = attrs
     writers.get(path.suffix.lower(), _write_delimited)(table, path)
 
 # %% ../../nbs/8_app/08c_export_tables.ipynb #a8c1d855

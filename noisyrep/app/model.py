@@ -62,6 +62,9 @@ class Model:
         spelt = {b: a for a, b in plain.items() if b not in classes} | {
             a: b for a, b in plain.items() if a not in classes
         }
+        folded = pd.Series(self.classes, classes.str.casefold())
+        alone = folded[~folded.index.duplicated(keep=False)].to_dict()
+        spelt = {name: alone.get(name.casefold(), name) for name in pd.unique(given[labelled])} | spelt
         given = np.array([spelt.get(name, name) for name in given], object)
         index = classes.get_indexer(given)
         if (new := labelled & (index < 0)).any():

@@ -34,7 +34,7 @@ from noisyrep.data.examples import (
 from ..data.labels import spelling_variants
 from ..data.limits import check_classes
 from ..data.reviews import Reviews, catalogue, read_reviews
-from ..data.tables import as_text
+from ..data.tables import as_text, find_column, read_table
 from ..data.votes import Votes, read_annotated, voters_of
 
 # %% ../../nbs/8_app/03w_reading.ipynb #5b8072ac
@@ -149,8 +149,23 @@ def _warn_of_giveaways(train: Examples) -> None:
                 )
 
 
-def _unsplit(data: Data, test: Data | None) -> tuple[Data, Data | None]:
-    if not (isinstance(data, str | os.PathLike) and (parts := splits(Path(data).expanduser()))):
+def _lists_only(labels: Location, id_column: str, folder: Path) -> bool:
+    table = read_table(as_path(labels, "labels"), (id_column, "id"))
+    own = find_column(table, id_column) or find_column(table, "id")
+    ids = as_text(table[own][:: len(table) // 100 + 1]) if own else [""]
+    return all("/" in name and not os.path.isabs(name) and os.path.isfile(folder / name) for name in ids)
+
+
+def _unsplit(
+    data: Data, test: Data | None, labels: Location | None, id_column: str
+) -> tuple[Data, Data | None]:
+    "The parts of a folder of splits. A label file decides alone, unless its paths count from train/."
+    root = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+    if labels is not None and not (
+        root and any(_lists_only(labels, id_column, part) for part in root.glob("*[tT]rain*"))
+    ):
+        return data, test
+    if not (root and (parts := splits(root))):
         return data, test
     warn(f"{input_name(data)} holds splits and not classes, so the model is fitted on its {parts[0].name}/.")
     labelled = parts[1] and any(entry.is_dir() for entry in parts[1].iterdir())
@@ -168,7 +183,7 @@ def read_all(
 ) -> Reading:
     "Read and check the inputs of a fit."
     sources = {"given": data, "labels": labels} | {f"trusted {i}": path for i, path in enumerate(trusted)}
-    data, test = _unsplit(data, test) if labels is None else (data, test)
+    data, test = _unsplit(data, test, labels, id_column)
     train, votes = read_annotated(data, labels, id_column, names)
     if id_column != "id" and not train.has_ids and labels is None and not trusted:
         raise InputError(f"The table has no column {id_column!r}. Check --id-column.")

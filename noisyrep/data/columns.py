@@ -21,7 +21,11 @@ from .limits import check_cells
 from .tables import as_text, find_column, plain_name
 
 # %% ../../nbs/3_data/01_columns.ipynb #0896990a
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "inf", "-inf", "infinity", "-infinity")
+_MISSING = (
+    *("", "na", "n/a", "<na>", "nan", "null", "none", "missing", "?", "-", "--", "."),
+    *("inf", "-inf", "infinity", "-infinity"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+)
 _PLAIN = r"(?:[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)?"
 _WITH_POINT = r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?"
 _WITH_COMMA = r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d*)?(?:[eE][+-]?\d+)?"
@@ -143,7 +147,7 @@ def _counts_rows(name: str, written: pd.Series, values: np.ndarray) -> bool:
     if re.fullmatch(_COUNTER_NAME, plain_name(name)) or re.fullmatch(_UNNAMED, plain_name(name)):
         return distinct > (0.3 if re.fullmatch(_UNNAMED, plain_name(name)) else 0.9) * n
     padded = n >= 20 and distinct == n and as_text(written).str.match(r"0\d").any()
-    return bool(padded or (distinct == n and span < 10 * n and n * (n - 1) >= 19 * span))
+    return bool(padded or (distinct == n and span < 2 * n and n * (n - 1) >= 19 * span))
 
 # %% ../../nbs/3_data/01_columns.ipynb #fb8c16b9
 _MOST_LEVELS = 100
@@ -260,7 +264,7 @@ def _plan(name: str, written: pd.Series, decimal: str, sure: bool) -> Column:
     bare = _bare(column)
     shown = _shown_mark(bare)
     values = _read_numbers(column, bare, form := shown or decimal)
-    read = ~np.isnan(values)
+    read = numbers = ~np.isnan(values)
     if read.sum() < count or pd.api.types.is_bool_dtype(column):
         text = as_text(written)
         if _is_boolean(text[present]):
@@ -278,6 +282,11 @@ def _plan(name: str, written: pd.Series, decimal: str, sure: bool) -> Column:
         values = _days(text, form := _date_format(text))
         if (read := ~np.isnan(values)).sum() >= 0.9 * count:
             return Column(name, "date", float(np.nanmedian(values)), not read.all(), form=form)
+    if numbers.sum() > 0.5 * count and text[numbers].nunique() > 20:
+        warn(
+            f"Column {name!r} is mostly numbers, and is not read so because of "
+            f"{some(text[present & ~numbers].unique(), 3)}. If these mark gaps, empty those cells."
+        )
     counts = _levels(text, _ANY_CASE).value_counts().sort_index().sort_values(ascending=False, kind="stable")
     common = counts[counts > 1][:_MOST_LEVELS]
     if common.drop("", errors="ignore").sum() < 0.2 * count:
@@ -303,7 +312,7 @@ def _leaves(name: str, column: pd.Series, depth: int = 5) -> Iterator[tuple[str,
             yield from _leaves(inner, values, depth - 1)
 
 
-def _flat(table: pd.DataFrame) -> dict[str, pd.Series]:
+def flat_columns(table: pd.DataFrame) -> dict[str, pd.Series]:
     "The columns that hold single values. One of the table's own comes before a part of the same name."
     return {
         leaf: values
@@ -315,7 +324,7 @@ def _flat(table: pd.DataFrame) -> dict[str, pd.Series]:
 
 def plan_columns(table: pd.DataFrame) -> list[Column]:
     "Decide from its values how each column is to be used."
-    columns, shown = _flat(table), set()
+    columns, shown = flat_columns(table), set()
     for column in list(columns.values())[:50]:
         bare = _bare(column[:2000])
         if len(bare) and (bare.str.fullmatch(_WITH_COMMA) | bare.str.fullmatch(_WITH_POINT)).mean() >= 0.9:
@@ -336,7 +345,7 @@ def encode_table(table: pd.DataFrame, plan: Sequence[Column]) -> np.ndarray:
     "(n, d) features of a table that has the plan's columns, in any order."
     columns = dict(table.items())
     if any(column.used and column.name not in columns for column in plan):
-        columns |= _flat(table)
+        columns |= flat_columns(table)
     names = pd.DataFrame(columns=list(columns))
     found = [(column, find_column(names, column.name)) for column in plan if column.used]
     if absent := [column.name for column, own in found if own is None]:

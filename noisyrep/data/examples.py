@@ -123,6 +123,12 @@ def _from_folder(folder: Path, labelled_elsewhere: bool) -> Examples:
     return Examples(ids, labels, [folder / name for name in names])
 
 
+def lies_in_test(path: str) -> bool:
+    "Whether a path leads through a folder that is named as test data, and through none for training."
+    folders = path.replace("\\", "/").split("/")[:-2]
+    return bool(_named(folders, _HELD_OUT)) and not _named(folders, _TRAINING)
+
+
 def splits(folder: Path) -> tuple[Path, Path | None] | None:
     "The training part of a folder whose subfolders are splits, and a part with its classes to test on."
     if not folder.is_dir() or not _named([path.name for path in folder.glob("*")], _TRAINING):

@@ -16,7 +16,7 @@ import pandas as pd
 
 from ..base.errors import InputError, some
 from ..base.progress import warn
-from .examples import Examples
+from .examples import Examples, lies_in_test
 from .hashes import content_hashes
 from .labels import label_array, match_ids, named_column, refuse_counting_from_one
 from .tables import as_text, exact_text, find_column, read_table
@@ -111,6 +111,9 @@ def _retire_audit(reviews: pd.DataFrame, found: np.ndarray, labels: np.ndarray, 
 
 def _matched(path: Path, known: pd.DataFrame, id_column: str, images: bool) -> pd.DataFrame:
     reviews = _read_file(path, id_column)
+    if images and (known.split == "test").any():  # both splits may have a `cat/1.png`
+        named = reviews.id.map(lies_in_test).astype(bool) & ~reviews.id.isin(known.id)
+        reviews.loc[named & (reviews.split == ""), "split"] = "test"
     rows = _locate(reviews, known, images)
     refuse_counting_from_one(path, reviews.id.to_numpy(object), rows, known.id[known.split == "train"].array)
     resting = (reviews.split == "test").to_numpy() & (known.split != "test").all()

@@ -123,6 +123,9 @@ def _header_index(rows: Sequence[Sequence[str]], expected: Collection[str]) -> i
     # A row as full as the table, with no number in it, is a header even if a later cell happens to read "ID".
     is_header = filled[first] == most and not _numbers_in(rows[first])
     is_header &= (most > 2 or _numbers_in(rows[named]) > 0) and (names[first] > 0 or names[named] < 2)
+    # But a title can be as wide, and then the numbers begin right below the row that has a name.
+    numbers = [_numbers_in(row) > 0 for row in rows[first : named + 2]]
+    is_header &= bool(names[first]) or numbers != [False] * (named - first + 1) + [True]
     return first if is_header or not names[named] else named
 
 
