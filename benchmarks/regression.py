@@ -97,6 +97,8 @@ def compare(x: np.ndarray, truth: np.ndarray, seed: int):
             if flags is not None and wrong.any():
                 row["f1"] = f1_score(wrong, flags)
                 row["f1_told_rate"] = wrong[np.argsort(-doubt, kind="stable")[: wrong.sum()]].mean()
+            if method == "noisyrep" and wrong.any():
+                row["f1_above_half"] = f1_score(wrong, ours.p_wrong_ > 0.5)
             yield row | ({"noise_rate": ours.noise_rate_, "cpu_s": seconds} if method == "noisyrep" else {})
 
 

@@ -60,6 +60,29 @@ def test_invents_few_errors_in_clean_values(plane, rng, kind):
     assert RobustRegressor().fit(x, y).flagged_.mean() < 0.02
 
 
+def test_finds_swaps_that_pass_for_scatter(rng, tmp_path):
+    x, wrong = rng.normal(size=(1200, 130)), rng.random(1200) < 0.3
+    mean = (x[:, 0] + x[:, 1]) / np.sqrt(2)
+    x[:, 2:] *= 0.1
+    truth = mean + 0.8 * rng.normal(size=1200)
+    np.savez(tmp_path / "a.npz", features=x, labels=np.where(wrong, rng.permutation(truth), truth))
+    run = noisyrep.fit(tmp_path / "a.npz", tmp_path / "run", task="regression")
+    rows = run.labels.set_index("id").loc[np.arange(1200).astype(str)]
+    assert run.summary["noise_rate"] == pytest.approx(0.3, abs=0.08)
+    assert 2 * (rows.flagged & wrong).sum() / (rows.flagged.sum() + wrong.sum()) > 0.5
+    assert (rows.flagged == (rows.p_wrong > run.summary["flag_above"])).all()
+    assert ((rows.suggested_label != rows.given_label) == (rows.p_wrong > 0.5)).all()
+    assert "other rows" in str(run.summary["warnings"])
+    predicted = noisyrep.load(run.folder).predict(tmp_path / "a.npz").label
+    assert np.polyfit(mean, predicted, 1)[0] == pytest.approx(1, abs=0.12)  # least squares gives 0.7
+
+
+def test_uneven_scatter_is_not_taken_for_swaps(plane, rng):
+    x, mean = plane
+    model = RobustRegressor().fit(x, mean + 4 * rng.normal(size=N) * np.exp(0.7 * x[:, 3]))
+    assert model.noise_rate_ < 0.02 and model.flag_above_ == 0.5
+
+
 def test_trusted_rows_remove_a_bias_and_suspects_invent_none(plane, rng):
     x, mean = plane
     truth = mean + rng.normal(size=N)

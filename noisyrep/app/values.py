@@ -89,14 +89,16 @@ def read_values(reviews: Reviews, train: Examples, label_column: str) -> str:
     return mark
 
 # %% ../../nbs/8_app/03v_values.ipynb #6498cb77
-def _judged(reviews: pd.DataFrame, p_wrong: np.ndarray, guess: np.ndarray, doubt: np.ndarray) -> pd.DataFrame:
+def _judged(
+    reviews: pd.DataFrame, p_wrong: np.ndarray, guess: np.ndarray, doubt: np.ndarray, bar: float = 0.5
+) -> pd.DataFrame:
     "The reviews with the columns of `labels.csv`, in which given and trusted values keep their text."
     given, trusted = as_floats(reviews.given_label), as_floats(reviews.trusted_label)
     p_wrong, _, p_suggested = verdicts(given, trusted, p_wrong, guess, doubt)
     suggested = np.where(np.isnan(trusted), reviews.given_label, reviews.trusted_label).astype(object)
     new = np.isnan(trusted) & ~(p_wrong <= 0.5)
     suggested[new] = as_digits(guess[new], doubt[new])
-    found = {"p_wrong": p_wrong, "p_suggested": p_suggested, "flagged": p_wrong > 0.5, "other_label": None}
+    found = {"p_wrong": p_wrong, "p_suggested": p_suggested, "flagged": p_wrong > bar, "other_label": None}
     return reviews.assign(suggested_label=pd.Series(suggested, reviews.index, object), **found)
 
 
@@ -189,12 +191,19 @@ def _findings(fitted: RobustRegressor, given: np.ndarray, trusted: np.ndarray) -
         warn("The features say too little about the values, so only those far from all others are flagged.")
     if placeholders := fitted.choices_["placeholders"]:
         warn(f"Flagged as placeholders for a missing value: {some(f'{v:g}' for v in placeholders)}.")
+    if fitted.flag_above_ < 0.5 and fitted.flagged_.any():
+        warn(
+            f"Many values seem to belong to other rows. Flags therefore start at a p_wrong of "
+            f"{fitted.flag_above_:.2f}, and about {1 - fitted.p_wrong_[fitted.flagged_].mean():.0%} of the "
+            "flagged values are right. Review them before you drop them."
+        )
     return {
         "n_examples": len(given),
         "classes": [],
         "transition": [],
         "noise_rate": fitted.noise_rate_,
         "n_flagged": int(fitted.flagged_.sum()),
+        "flag_above": fitted.flag_above_,
         "n_trusted": int(np.isfinite(trusted).sum()),
         "n_unlabelled": int(np.isnan(given).sum()),
         "n_fitted": fitted.choices_["n_fitted"],
@@ -219,7 +228,7 @@ def fit_values(
     names = (settings[name] for name in ("id_column", "label_column", "decimal"))
     model = ValueModel(inputs, fitted._head, fitted._shift, familiarity, *names)
 
-    rows = _judged(train.reviews, fitted._unreviewed, fitted._guess, fitted._spread)
+    rows = _judged(train.reviews, fitted._unreviewed, fitted._guess, fitted._spread, fitted.flag_above_)
     summary, judged, accuracy = (
         _findings(fitted, given, trusted),
         _judge_test(fitted, test) if test else None,

@@ -95,25 +95,33 @@ def verdicts(
     "What `judge_values` found, with the trusted rows settled."
     empty, sure = np.isnan(given), ~np.isnan(trusted)
     p_wrong = np.where(sure & ~empty, differs(given, trusted), p_wrong)
-    flagged, nearer = p_wrong > 0.5, p_wrong * ndtr(np.abs(given - guess) / (2 * deviation))
-    suggested = np.where(flagged | empty, np.where(sure, trusted, guess), given)
-    return p_wrong, suggested, np.where(sure, 1, np.where(flagged, nearer, 1 - p_wrong))
+    replaced, nearer = p_wrong > 0.5, p_wrong * ndtr(np.abs(given - guess) / (2 * deviation))
+    suggested = np.where(replaced | empty, np.where(sure, trusted, guess), given)
+    return p_wrong, suggested, np.where(sure, 1, np.where(replaced, nearer, 1 - p_wrong))
 
-# %% ../../nbs/7_probes/12b_regressor.ipynb #61b04427
+# %% ../../nbs/7_probes/12b_regressor.ipynb #3fbe2b93
+def best_bar(p_wrong: np.ndarray) -> float:
+    "The chance above which flags have the highest expected F1, but at least one in four."
+    found = np.sort(p_wrong[~np.isnan(p_wrong)])[::-1].cumsum()
+    return float((found / (np.arange(len(found)) + 1 + found[-1:])).max(initial=0.25))
+
+# %% ../../nbs/7_probes/12b_regressor.ipynb #533d86e7
 class RobustRegressor(RegressorMixin, BaseEstimator):
     """A regressor for partly wrong values, which also finds them. It needs no tuning or scaling.
 
     After `fit`, these have one entry for each training row:
 
     - `p_wrong_`: the chance that the value is wrong, from a model that never saw it; NaN without a value
-    - `flagged_`: whether that chance is above one half
-    - `suggested_`: the trusted value; else an estimate for a flagged or empty row; else the given value
-    - `p_suggested_`: for a flagged row, the chance that the suggestion is nearer the truth than the given
+    - `flagged_`: whether that chance is above `flag_above_`
+    - `suggested_`: the trusted value; else an estimate, if the row is empty or its chance is above one half;
+      else the given value
+    - `p_suggested_`: for an estimate, the chance that the suggestion is nearer the truth than the given
       value; for a kept value, that it is right; 1 for a trusted row, and NaN for an empty one
 
     These describe the whole set:
 
     - `noise_rate_`: the expected share of wrong values
+    - `flag_above_`: one half; or, where many values are swapped, the bar with the highest expected F1
     - `bias_`: by how much a model of the given values is too high, which `predict` takes off;
       0 unless trusted rows show it
     - `choices_`: what the head found out, for people to read; its keys may change
@@ -155,10 +163,12 @@ class RobustRegressor(RegressorMixin, BaseEstimator):
         p_wrong, self._guess, self._spread = judge_values(self._head, self._shift, given, t, spread)
         self._unreviewed = p_wrong.clip(0, 0.5) if count < FEWEST_VALUES and not self._shift.bias else p_wrong
         self._held_out, self.bias_ = self._head.value(t), self._shift.bias
+        swapped = self.choices_["many_swaps"] and not self.bias_
+        self.flag_above_ = best_bar(self._unreviewed) if swapped else 0.5
         self.p_wrong_, self.suggested_, self.p_suggested_ = verdicts(
             given, trusted, self._unreviewed, self._guess, self._spread
         )
-        self.flagged_ = self.p_wrong_ > 0.5
+        self.flagged_ = self.p_wrong_ > self.flag_above_
         self.noise_rate_ = float(self.p_wrong_[~empty].mean()) if not empty.all() else 0.0
         return self
 

@@ -7,6 +7,7 @@ __all__ = []
 
 # %% ../../nbs/7_probes/12a_value_head.ipynb #39d287ec
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ from noisyrep.probes.value_noise import (
     fit_noise,
     heaps,
     is_placeholder,
+    steepened,
+    swapped_share,
 )
 
 # %% ../../nbs/7_probes/12a_value_head.ipynb #898bd79e
@@ -269,6 +272,7 @@ class _Fit:
         self.x, self.folds, self.scale, self.z = x, folds, trial.scale, trial.lift(x)
         self.t = self.target = trial.scale(given)
         self.level, self.weight, self.blend = trial.level, weight, 0.0
+        self.swaps, self.slope, self.intercept = 0.0, 1.0, 0.0  # see `with_swaps`
         self.models: list[RandomForestRegressor] = []
         self.verdicts, self.sure = np.full(len(x), np.nan), np.zeros(len(x), bool)
         self.heaped, self.ignored = np.zeros(len(x), bool), np.zeros(len(x), bool)
@@ -291,6 +295,11 @@ class _Fit:
             best = (self.weight * step) @ (self.target - plain) / (self.weight @ step**2 + 1e-300)
             self.blend = min(float(best), 1.0) if best > 0.1 else 0.0
             self.held = plain + self.blend * step
+        if self.swaps:
+            rows = self._ordinary()
+            self.swaps = swapped_share(self.t[rows], self.held[rows])[0]
+            self.slope, self.intercept = steepened(self.t[rows], self.held[rows], self.swaps)
+            self.held = self.slope * self.held + self.intercept
         believed = self.target[self.weight >= 1e-3 * self.weight.max()]
         margin = 0.1 * np.ptp(believed) if self.scale.knee else np.inf  # a logarithm must not run away
         self.limits = np.array([believed.min() - margin, believed.max() + margin]).clip(-1e30, 1e30)
@@ -330,12 +339,35 @@ class _Fit:
         distance = np.abs(self.held - np.median(self.t[self.heaped]))
         return bool(self.heaped[distance >= np.quantile(distance, 0.75)].mean() > 0.1 * self.heaped.mean())
 
+    def _ordinary(self) -> np.ndarray:
+        return np.flatnonzero(~(self.heaped | self.ignored))[:10_000]
+
+    def _likelihood(self) -> float:
+        rows = self._ordinary()
+        return float(self.noise.kinds(self.t[rows], self.held[rows], np.exp(self.log_spread[rows]))[1].sum())
+
+    def with_swaps(self, rng: np.random.Generator) -> "_Fit":
+        "A fit that starts from swapped values, if the ranks show many and it is the likelier; else this one."
+        rows = self._ordinary()
+        if len(np.unique(self.t[rows])) < 20 or self.noise.shares[2:].sum() > 0.1 or not self._may_swap():
+            return self
+        share, evidence = swapped_share(self.t[rows], self.held[rows])
+        if share < 0.1 or evidence < 2:
+            return self
+        other = copy(self)
+        other.swaps, other.log_spread = share, np.zeros(len(self.x))
+        for turn in range(3):
+            other.fit_values(rng if turn == 2 and other.blend else None)
+            other.fit_noise(spread_too=turn == 2)
+        other.fit_noise(spread_too=False)
+        margin = 0 if self.noise.shares[1] > 0.1 else 4 + 0.008 * len(rows)
+        return other if other._likelihood() > self._likelihood() + margin else self
+
     def fit_noise(self, spread_too: bool = True) -> None:
         "Judge the values, and weigh them for the next fit."
-        spread, ordinary = np.exp(self.log_spread), ~(self.heaped | self.ignored)
-        rows = np.flatnonzero(ordinary)[:10_000]
+        spread, rows = np.exp(self.log_spread), self._ordinary()
         known = self.t[rows], self.held[rows], spread[rows], self.verdicts[rows]
-        self.noise = fit_noise(*known, self.least, self._may_swap())
+        self.noise = fit_noise(*known, self.least, self._may_swap(), self.swaps)
         right = np.where(self.sure, 1, self.noise.kinds(self.t, self.held, spread)[0][0] * ~self.ignored)
         z = (self.target - self.held) / spread
         calm = 1.25 / (
@@ -369,18 +401,19 @@ class _Fit:
             t = (1 - self.blend) * values(block)[own]
             for number in np.unique(fold) if self.blend else ():
                 t[fold == number] += self.blend * self.models[number].predict(block[fold == number])
-            t = t.clip(*self.limits)
+            t = (self.slope * t + self.intercept).clip(*self.limits)
             log_spread = (spreads(block) + _hats(t, self.knots) @ self.spread_weights[:k])[own]
             yield np.array([t, np.exp(log_spread.clip(-_SPREAD_RANGE, _SPREAD_RANGE))])
 
     def head(self, lift: Lift, bias: float, placeholders: np.ndarray) -> ValueHead:
         "The mean of the folds."
         weights, spread = (w.mean(axis=1, keepdims=True) for w in (self.weights, self.spread_weights))
-        k = len(self.knots)
+        k, weights = len(self.knots), weights * self.slope * (1 - self.blend)
+        weights[-1] += self.intercept
         return ValueHead(
-            replace(lift, projection=lift.projection @ weights * (1 - self.blend)),
+            replace(lift, projection=lift.projection @ weights),
             Trees.of(self.models) if self.blend else None,
-            self.blend,
+            self.slope * self.blend,
             self.limits,
             self.scale,
             bias,
@@ -454,6 +487,7 @@ def fit_value_head(
     for turn in range(3 if len(rows) >= 40 else 1):
         fit.fit_values(rng if grow and (turn == 0 or fit.blend > 0.3) else None)
         fit.fit_noise()
+    fit = fit.with_swaps(rng)
     shift = fit.trust(given[rows], trusted[rows])
     fit.fit_noise()
     fit.fit_values(rng if fit.blend else None)
@@ -464,6 +498,7 @@ def fit_value_head(
         "forest": bool(fit.blend),
         "logarithmic": bool(trial.scale.knee),
         "uneven_spread": bool(fit.log_spread.any()),
+        "many_swaps": fit.swaps >= 0.2,
         "placeholders": placeholders.tolist(),
         "informative": clearly_better(
             -fit.weight * (fit.target - fit.held) ** 2,

@@ -9,7 +9,8 @@ __all__ = []
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import betaln, stdtrit
+from scipy.special import betaln, logsumexp, ndtri, stdtrit
+from scipy.stats import rankdata
 
 # %% ../../nbs/7_probes/12_value_noise.ipynb #64d9aea9
 _DEGREES = (4.0, 8.0, 30.0)  # heavier tails than these would explain any error away
@@ -124,6 +125,7 @@ def fit_noise(
     verdicts: np.ndarray,  # 1 where a value is known to be wrong, 0 where right, else NaN
     least: float = 1e-3,  # the narrowest scatter, in spreads
     may_swap: bool = True,
+    known_swaps: float = 0.0,  # the share of swapped values, where `swapped_share` has shown it
 ) -> ValueNoise:
     "Learn the scatter and the kinds of error."
     order = np.argsort((values - predicted) / spread)
@@ -133,6 +135,10 @@ def fit_noise(
     width = start * float(np.median(spread))
     centres = np.quantile(predicted, (np.arange(64) + 0.5) / 64)
     blur = max(1.2 * width, float(np.ptp(centres)) / 30)
+    if known_swaps:  # swapped values are then a sample of all values
+        centres = np.quantile(values, (np.arange(256) + 0.5) / 256)
+        centres = centres.clip(predicted.min() - 6 * width, predicted.max() + 6 * width)
+        blur = max(float(centres.std()) * len(values) ** -0.2, float(np.ptp(centres)) / 100, least)
     grid = np.linspace(centres[0] - 6 * blur, centres[-1] + 6 * blur, 200)
     swapped = np.log(np.exp(_log_student((grid[:, None] - centres) / blur, 30)).mean(axis=1) / blur)
     swaps = 0.1 * (may_swap and centres.std() > 0.7 * width)  # alike predictions cannot show a swap
@@ -148,9 +154,14 @@ def fit_noise(
             if step == steps or abs(fit - before) < 0.15:
                 break
             noise = noise._step(p / p.sum(axis=0), miss, spread, least)
+            if known_swaps:
+                wild = min(noise.shares[3], 0.1)
+                noise = replace(noise, shares=np.array([1 - known_swaps - wild, known_swaps, 0, wild]))
         return noise, fit
 
     steps = 20
+    if known_swaps:
+        return run([1 - known_swaps - _FEWEST_WRONG, known_swaps, 0, _FEWEST_WRONG], 1.0, steps)[0]
     rivals = [
         (run([1 - _FEWEST_WRONG, 0, 0, _FEWEST_WRONG], 1.2, steps), 0.0),
         (run([0.8 - swaps, swaps, 0.15, 0.05], 1.0, steps), 4 + 0.025 * len(values)),
@@ -158,6 +169,32 @@ def fit_noise(
     if swaps:
         rivals.append((run([0.79, 0.2, 0, 0.01], 1.0, steps), 4 + 0.008 * len(values)))
     return max(rivals, key=lambda rival: rival[0][1] - rival[1])[0][0]
+
+# %% ../../nbs/7_probes/12_value_noise.ipynb #38a30a67
+def swapped_share(values: np.ndarray, predicted: np.ndarray) -> tuple[float, float]:
+    "The posterior mean of the share of swapped values, and the log of its odds against none."
+    u, v = (ndtri((rankdata(a) - 0.5) / len(a)) for a in (values, predicted))
+    shares, rho = np.linspace(0, 0.5, 21), np.tanh(np.linspace(0, 3, 61))[:, None]
+    copula = np.exp((u * u - (u - rho * v) ** 2 / (1 - rho**2)) / 2) / np.sqrt(1 - rho**2)
+    fits = logsumexp([np.log((1 - r) * copula + r + 1e-300).sum(axis=1) for r in shares], axis=1)
+    total = logsumexp(fits[1:])
+    return float(shares[1:] @ np.exp(fits[1:] - total)), float(total - np.log(len(shares) - 1) - fits[0])
+
+
+def steepened(values: np.ndarray, predicted: np.ndarray, share: float) -> tuple[float, float]:
+    "The slope and intercept that lead from predictions to right values, when a share is swapped."
+    density, edges = np.histogram(values, "sqrt", tuple(np.quantile(values, [0.005, 0.995])), density=True)
+    swapped = share * np.interp(values, (edges[1:] + edges[:-1]) / 2, density) + 1e-9
+    design, line = np.c_[predicted, np.ones(len(values))], np.array([1.0, 0.0])
+    width = float(np.median(np.abs(values - predicted))) + 1e-9
+    for _ in range(30):
+        z = (values - design @ line) / width
+        right = (1 - share) * np.exp(Scatter().log_density(z)) / width
+        right /= right + swapped
+        root = np.sqrt(right * Scatter().pull(z))
+        line = np.linalg.lstsq(design * root[:, None], values * root, rcond=None)[0]
+        width = float(np.linalg.norm(root * (values - design @ line)) / np.sqrt(right.sum())) + 1e-9
+    return float(line[0]), float(line[1])
 
 # %% ../../nbs/7_probes/12_value_noise.ipynb #a4424d2f
 def heaps(values: np.ndarray) -> np.ndarray:
