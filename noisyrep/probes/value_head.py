@@ -273,6 +273,7 @@ class _Fit:
         self.t = self.target = trial.scale(given)
         self.level, self.weight, self.blend = trial.level, weight, 0.0
         self.swaps, self.slope, self.intercept = 0.0, 1.0, 0.0  # see `with_swaps`
+        self.ranks_show_swaps = False
         self.models: list[RandomForestRegressor] = []
         self.verdicts, self.sure = np.full(len(x), np.nan), np.zeros(len(x), bool)
         self.heaped, self.ignored = np.zeros(len(x), bool), np.zeros(len(x), bool)
@@ -354,6 +355,7 @@ class _Fit:
         share, evidence = swapped_share(self.t[rows], self.held[rows])
         if share < 0.1 or evidence < 2:
             return self
+        self.ranks_show_swaps = True
         other = copy(self)
         other.swaps, other.log_spread = share, np.zeros(len(self.x))
         for turn in range(3):
@@ -498,7 +500,7 @@ def fit_value_head(
         "forest": bool(fit.blend),
         "logarithmic": bool(trial.scale.knee),
         "uneven_spread": bool(fit.log_spread.any()),
-        "many_swaps": fit.swaps >= 0.2,
+        "many_swaps": bool(fit.ranks_show_swaps and fit.noise.shares[1] >= 0.2),
         "placeholders": placeholders.tolist(),
         "informative": clearly_better(
             -fit.weight * (fit.target - fit.held) ** 2,
