@@ -146,6 +146,7 @@ def corrected(rows: pd.DataFrame, mode: str, min_confidence: float) -> pd.DataFr
     suspect = rows.flagged & (rows.decision == "") & ~rows.altered
     verified = (rows.decision == "label") & (rows.trusted_label != rows.given_label)
     fixed = suspect & (rows.p_suggested >= min_confidence) & (mode == "confident")
+    fixed &= rows.suggested_label != rows.given_label
     junk, doubted = rows.decision == "drop", suspect & (mode == "drop")
     cases = [case.to_numpy(bool) for case in (verified, junk, fixed, doubted)]
     labels: list[Any] = [rows.trusted_label, None, rows.suggested_label, None]
