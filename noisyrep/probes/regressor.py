@@ -21,7 +21,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..base.errors import InputError, first_line
 from .classifier import LARGEST_FEATURE, as_column
-from .value_head import FOLDS, ValueHead, fit_value_head
+from .value_fit import fit_value_head
+from .value_head import FOLDS, ValueHead
 from .value_noise import Shift, differs
 
 # %% ../../nbs/7_probes/12b_regressor.ipynb #ea9c5bd2
