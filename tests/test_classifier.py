@@ -144,3 +144,13 @@ def test_find_wrong_labels_keeps_a_series_index_and_reads_named_columns(blobs):
     assert sorted(table.id[table.flagged]) == list(range(1000, 1300, 5))
     with pytest.raises(InputError, match="features= or pred_probs="):
         find_wrong_labels(given)
+
+
+def test_an_estimator_that_was_pickled_with_a_dense_transition_matrix_keeps_it(blobs):
+    x, _, given = blobs
+    fitted, opened = RobustClassifier().fit(x, given), RobustClassifier()
+    state = {name: value for name, value in vars(fitted).items() if name == "_head" or name.endswith("_")}
+    opened.__setstate__(state | {"transition_": fitted.transition_})
+    assert np.array_equal(opened.transition_, fitted.transition_)
+    assert np.array_equal(opened.predict(x), fitted.predict(x))
+    assert opened.fit(x, given == "NA").transition_.shape == (2, 2)
