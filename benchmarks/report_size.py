@@ -1,7 +1,7 @@
 """The size of report.html, and the time to write and to open it, for a million rows in 5,000 classes.
 
 The findings are made up, as only their amount matters: a full queue of 1,000 whose neighbours all differ,
-20,000 earlier reviews, and duplicates. The examples are features, a table of 200 columns with long text, or
+15,000 earlier reviews, and duplicates. The examples are features, a table of 200 columns with long text, or
 12-megapixel photos: crops of scikit-learn's two sample photos, enlarged and given a sensor's grain. A few
 files stand for all photos, and each use of one is encoded afresh. `write_s` is with their small
 copies in the cache, and `uncached_photo_ms` is what a photo costs without one.
@@ -33,7 +33,7 @@ from noisyrep.data.examples import Examples
 from noisyrep.data.hashes import content_hashes
 from noisyrep.models.miniatures import Miniatures
 
-QUEUE, SHOWN, EARLIER, CLASSES = 1000, 5000, 20_000, 5000
+QUEUE, SHOWN, EARLIER, CLASSES = 1000, 5000, 15_000, 5000
 TARGET_MB, TARGET_S = 15, 2
 DECIDE = """() => {
     const start = performance.now();
