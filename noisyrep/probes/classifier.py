@@ -172,7 +172,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
 
     def _count(self, counts: sparse.csr_array, pooled: sparse.csr_array | None = None) -> None:
         "Keep the expected counts by true class and label, and the matrix by which to judge new labels."
-        vars(self).pop("transition_", None)
+        self.__dict__.pop("transition_", None)
         self._counts, self.class_sizes_ = counts, counts.sum(axis=1)
         counts = counts + 1e-9 * sparse.eye_array(counts.shape[0])
         self._shares = (sparse.diags_array(1 / counts.sum(axis=1)) @ counts).tocsr()
@@ -183,12 +183,12 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     @property
     def transition_(self) -> np.ndarray:
         "Made when it is asked for, as it is large for many classes."
-        stored = vars(self).get("transition_")  # as in estimators that were pickled with a dense matrix
+        stored = self.__dict__.get("transition_")  # as in estimators that were pickled with a dense matrix
         return self._shares.toarray() if stored is None else stored
 
     @transition_.setter
     def transition_(self, matrix: np.ndarray) -> None:
-        vars(self)["transition_"] = matrix
+        self.__dict__["transition_"] = matrix
 
     def predict_proba(
         self,
