@@ -956,6 +956,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'noisyrep/data/columns.py'),
                                        'noisyrep.data.columns.Column.encode': ( '3_data/columns.html#column.encode',
                                                                                 'noisyrep/data/columns.py'),
+                                       'noisyrep.data.columns.Column.spellings': ( '3_data/columns.html#column.spellings',
+                                                                                   'noisyrep/data/columns.py'),
                                        'noisyrep.data.columns.Column.used': ('3_data/columns.html#column.used', 'noisyrep/data/columns.py'),
                                        'noisyrep.data.columns.Column.width': ( '3_data/columns.html#column.width',
                                                                                'noisyrep/data/columns.py'),

@@ -90,13 +90,7 @@ def add_column(op: Portable, values: str, column: Column) -> str:
     "(n, m) doubles from the (n,) values of a column."
     values = op("Unsqueeze", values, _whole(1))
     if column.kind == "category":
-        keys = {level: i for i, level in enumerate(column.levels)}
-        keys |= {
-            spelt: keys[level]
-            for level in ("true", "false")
-            if level in keys
-            for spelt in (level.title(), level.upper())
-        }
+        keys = column.spellings()
         table = {"keys_strings": list(keys), "values_int64s": list(keys.values()), "default_int64": -1}
         index = op("LabelEncoder", values, domain=_ML, **table)
         return op.cast(op("Equal", index, _whole(*range(len(column.levels)))), np.float64)

@@ -7,6 +7,7 @@ __all__ = []
 
 # %% ../../nbs/3_data/01_columns.ipynb #04580f9c
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -239,6 +240,19 @@ class Column:
                 warn(f"The dates in {self.name!r} are read as {form}; in training they were {self.form}.")
                 return other
         return values
+
+    def spellings(self) -> dict[str, int]:
+        "The usual ways to write a category's levels, each with its place, for a reader that knows no rules."
+        places = {level: i for i, level in enumerate(self.levels)}
+        if self.form == _BOOLEAN:
+            loose = {word: places[level] for word, level in _TRUTH.items() if level in places}
+        else:
+            folded = Counter(level.casefold() for level in places)
+            alone = (level for level in places if folded[level.casefold()] == 1)
+            loose = {own: places[own] for own in alone if self.form == _ANY_CASE or own in ("true", "false")}
+        return {
+            case(own): i for own, i in loose.items() for case in (str.lower, str.title, str.upper)
+        } | places
 
     def encode(self, column: pd.Series, decimal: str = ".") -> np.ndarray:
         "(n, m) features. `decimal` is the usual mark of the column's file."
