@@ -14,6 +14,8 @@ from noisyrep.app.cli import app
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# The same arithmetic on any processor, in subprocesses too. Set the variable to run the suite in another.
+os.environ.setdefault("NOISYREP_PRECISION", "int8")
 
 ROOT = Path(__file__).parent.parent
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
@@ -25,6 +27,13 @@ def own_cache(tmp_path_factory, monkeypatch):
     usual = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", str(usual / "huggingface")))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(params=["float32", "bf16", "int8"])
+def precision(request, monkeypatch):
+    "Runs a test as on a processor that is best at each of these."
+    monkeypatch.setenv("NOISYREP_PRECISION", request.param)
+    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -23,11 +23,11 @@ def features(blobs, tmp_path):
 
 @pytest.fixture
 def embedded(monkeypatch):
-    "Counts the images that reach the network."
+    "Counts the images that reach the network, without the repeats that pad a batch."
     counts, network = [], encoder_module._Embedder.network
 
     def counting(self):
-        return lambda pixels: counts.append(len(pixels)) or network(self)(pixels)
+        return lambda pixels: counts.append(len({x.tobytes() for x in pixels})) or network(self)(pixels)
 
     monkeypatch.setattr(encoder_module._Embedder, "network", counting)
     return counts
@@ -104,7 +104,7 @@ def test_a_table_of_image_paths(photos, encoder, tmp_path):
     assert summary["skipped"] == [{"id": "train/gone.png", "reason": "there is no such file"}]
 
 
-def test_the_cache_follows_content_and_settings(photos, encoder, embedded):
+def test_the_cache_follows_content_and_settings(photos, encoder, embedded, precision):
     first, ids = noisyrep.embed(photos / "test", encoder=encoder)
     (photos / "test" / ids[0]).rename(photos / "test/blue/a.png")
     Image.new("RGB", (24, 20)).save(photos / "test" / ids[1])

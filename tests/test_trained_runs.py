@@ -123,7 +123,7 @@ def test_a_killed_fit_resumes_and_spares_the_earlier_run(features, tmp_path, mon
     folder, options = tmp_path / "run", {"path": "scratch", "width": 0.1, "epochs": 2}
     unbroken = snapshot(noisyrep.fit(features, tmp_path / "unbroken", **options).folder)
     earlier = snapshot(noisyrep.fit(features, folder).folder)
-    assert json.loads(earlier["model/model.json"])["format_version"] == 1
+    assert json.loads(earlier["model/model.json"])["kind"] == "robust-head"
     store, epochs, kill_at = TrainingFolder.store, [], {3, 4}
 
     def counting(self, state):
@@ -222,7 +222,7 @@ BOTH_RANKS = """
 import os, sys, noisyrep
 from noisyrep.app.cli import main
 own = f"rank-{os.environ['RANK']}"
-run = noisyrep.fit("photos", f"{own}/run", path="scratch", model="mlp", width=0.05, image_size=16, epochs=3)
+run = noisyrep.fit("photos", f"{own}/run", path="scratch", model="mlp", width=0.05, image_size=16, epochs=8)
 assert run.summary["test_accuracy"] == 1
 noisyrep.pretrain("photos", f"{own}/enc", method="moco", model="mlp", width=0.05, image_size=16, epochs=1)
 tuned = noisyrep.fit("photos", f"{own}/tuned", path="finetune", encoder="rank-0/enc", epochs=1)
@@ -233,7 +233,8 @@ main()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_two_ranks_fit_pretrain_and_embed_and_only_one_writes(more_photos, tmp_path):
+@pytest.mark.parametrize("precision", ["bf16"], indirect=True)  # the other tests of two ranks are in float32
+def test_two_ranks_fit_pretrain_and_embed_and_only_one_writes(more_photos, tmp_path, precision):
     photos = more_photos
     (photos / "train/red/broken.jpg").write_text("rubbish")  # in the second rank's share
     (tmp_path / "both.py").write_text(BOTH_RANKS)

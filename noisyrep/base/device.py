@@ -39,8 +39,17 @@ def pick_device(wanted: str | None = None) -> str:
     return wanted or ("cuda" if count else "cpu")
 
 # %% ../../nbs/0_base/03_device.ipynb #62b5989a
+_BEST_AT = {"float32": (), "bf16": ("amx_bf16",), "int8": ("avx2",)}
+
+
 def cpu_flags() -> frozenset[str]:
     "The processor's instruction sets, in Linux's spelling."
+    if forced := os.environ.get("NOISYREP_PRECISION"):
+        if forced not in _BEST_AT:
+            raise InputError(
+                f"NOISYREP_PRECISION is {forced!r}. Set it to float32, bf16 or int8, or unset it."
+            )
+        return frozenset(_BEST_AT[forced])
     if (listing := Path("/proc/cpuinfo")).exists():
         found = re.search(r"^(?:flags|Features)\s*:(.*)$", listing.read_text(), re.MULTILINE)
         return frozenset(found[1].split() if found else ())
