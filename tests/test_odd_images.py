@@ -1,18 +1,23 @@
 """Images and folders as users bring them."""
 
+import base64
 import hashlib
 import io
+import json
+import re
 import shutil
 import unicodedata
+import warnings
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 from PIL import Image, ImageOps
 
 import noisyrep
 from noisyrep.data.examples import read_examples, splits
-from noisyrep.data.images import Unreadable, cache_key, decode
+from noisyrep.data.images import Unreadable, cache_key, decode, pixel_range
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
 
@@ -87,6 +92,94 @@ def test_only_deep_images_have_a_cache_key_of_their_own():
         assert cache_key(content) != hashlib.sha256(content).digest()
 
 
+@pytest.mark.parametrize(
+    ("kind", "dtype", "peaks", "options", "expected"),
+    [
+        ("PNG", "u2", (900, 3600), {}, (56, 224)),
+        ("PPM", "u2", (200, 1000), {}, (50, 249)),
+        ("PNG", "u2", (1024, 3600), {}, (64, 224)),  # the first looks like widened bytes
+        ("PNG", "u2", (257, 771), {}, (1, 3)),
+        ("TIFF", ">u2", (4000, 60000), {}, (16, 233)),
+        ("TIFF", "u2", (100, 900), {"tiffinfo": {281: 4095}}, (6, 56)),
+        ("TIFF", "i4", (-1000, 3095), {}, (0, 255)),
+        ("TIFF", "f4", (0.8, 4), {}, (51, 255)),
+    ],
+)
+def test_deep_images_share_one_scale(kind, dtype, peaks, options, expected, tmp_path):
+    files = [tmp_path / name for name in ("dim", "bright", "plain", "gone")]
+    for path, peak in zip(files, peaks, strict=False):
+        path.write_bytes(encoded(np.full((2, 2), peak, dtype), kind, **options))
+    files[2].write_bytes(encoded(PIXELS, kind))
+    *deep, plain = (decode(path.read_bytes(), 8, pixel_range(files)) for path in files[:3])
+    assert tuple(image.getpixel((0, 0))[0] for image in deep) == expected
+    assert np.array_equal(plain, PIXELS)
+
+
+@pytest.fixture
+def scans(tmp_path):
+    "deep/ has dim and bright images of 12 bits and a strip, and plain/ has them as they should be seen."
+    rng = np.random.default_rng(0)
+    for i in range(24):
+        name, peak = [("dim", 900), ("bright", 3600)][i % 2]
+        values = rng.integers(0.8 * peak, peak, (16, 16), np.uint16)
+        for folder, pixels in (("deep", values), ("plain", np.rint(values / 4095 * 255).astype(np.uint8))):
+            (tmp_path / folder / name).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(tmp_path / folder / name / f"{i}.png")
+    Image.new("1", (70_000, 1)).save(tmp_path / "deep/dim/strip.png")
+    return tmp_path / "deep", tmp_path / "plain"
+
+
+@pytest.mark.parametrize("way", ["frozen", "finetune", "scratch", "pretrain"])
+def test_a_model_keeps_its_scale_and_skips_a_strip(way, scans, encoder, tmp_path, one_thread):
+    (deep, plain), tiny = scans, {"model": "mlp", "width": 0.05, "image_size": 16, "epochs": 1}
+    options = {
+        "frozen": {"encoder": encoder, "image_size": 28},
+        "finetune": {"path": way, "encoder": encoder, "image_size": 28, "epochs": 1},
+        "scratch": {"path": way, **tiny},
+    }.get(way) or {"encoder": noisyrep.pretrain(deep, tmp_path / "own", **tiny)}
+    run = noisyrep.fit(deep, tmp_path / "run", **options)
+    [skipped] = run.summary["skipped"]
+    assert skipped["id"] == "dim/strip.png" and "70,000 x 1 pixels" in skipped["reason"]
+
+    expected = noisyrep.embed(plain / "dim", encoder=run.folder)[0]
+    assert np.allclose(noisyrep.embed(deep / "dim", encoder=run.folder)[0], expected, atol=1e-4)
+    new = run.predict([Image.open(folder / "dim/0.png") for folder in scans], probabilities=True)
+    assert new.prob_dim[0] == pytest.approx(new.prob_dim[1], abs=1e-4)
+
+    noisyrep.export(run, tmp_path / "model.onnx")
+    notes = {note.key: note.value for note in onnx.load(tmp_path / "model.onnx").metadata_props}
+    assert json.loads(notes["preprocessing"])["pixel_range"] == [0, 4095]
+
+
+def test_the_cache_the_report_and_feature_files_follow_the_scale(scans, encoder, tmp_path):
+    (deep, plain), options = scans, {"encoder": encoder, "image_size": 28}
+    alone = noisyrep.embed(deep / "dim", tmp_path / "dim.npz", **options)[0]
+    together = noisyrep.embed(deep, **options)[0]
+    assert np.allclose(together, noisyrep.embed(plain, **options)[0], atol=1e-4)
+
+    (deep / "dim/0.png").rename(deep / "bright/0.png")
+    run = noisyrep.fit(deep, tmp_path / "run", **options)
+    shown = re.findall(r"data:image/(?:png|webp);base64,([\w+/=]+)", run.report.read_text())
+    levels = [np.mean(Image.open(io.BytesIO(base64.b64decode(text)))) for text in shown]
+    assert min(levels) == pytest.approx(50, abs=3)
+    with pytest.raises(noisyrep.InputError, match="at another scale"):
+        run.predict(tmp_path / "dim.npz")
+
+    stored = json.loads((path := run.folder / "model/model.json").read_text())
+    del stored["inputs"]["encoder"]["pixel_range"]
+    path.write_text(json.dumps(stored | {"format_version": 1}))
+    assert np.allclose(noisyrep.embed(deep, encoder=run.folder)[0][-11:], alone[1:], atol=1e-4)
+
+
+def test_pillow_s_warnings_are_hidden_while_we_read_and_no_longer(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 40)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        assert np.array_equal(seen(encoded(PIXELS, "TIFF")), PIXELS) and not said
+        Image.open(io.BytesIO(encoded(PIXELS)))
+        assert len(said) == 1
+
+
 @pytest.mark.parametrize("kind", ["PNG", "GIF"])
 def test_a_transparent_palette_entry_is_white(kind):
     image = Image.fromarray(np.array([[0, 1]], np.uint8))
@@ -100,7 +193,7 @@ def test_cmyk_is_not_inverted(kind):
     assert seen(encoded(red, kind))[4, 4] == pytest.approx([200, 0, 0], abs=3)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF"])
 def test_a_file_cut_anywhere_is_refused_or_whole(kind):
     content, refused = encoded(ImageOps.scale(Image.fromarray(PIXELS), 3), kind), 0

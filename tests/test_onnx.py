@@ -17,7 +17,6 @@ from sklearn.ensemble import RandomForestRegressor
 import noisyrep
 from noisyrep import InputError
 from noisyrep.app.onnx_parts import Portable, add_network
-from noisyrep.models import encoder as encoder_module
 from noisyrep.probes.value_head import Trees
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -46,7 +45,7 @@ class Deployed:
         assert {opset.domain for opset in model.opset_import} <= {"", "ai.onnx.ml"}
         self.run, self.session = run, onnxruntime.InferenceSession(path)
         self.notes = self.session.get_modelmeta().custom_metadata_map
-        assert self.notes["format_version"] == "1" and str(folder.parent) not in str(self.notes)
+        assert self.notes["format_version"] == "1" and bytes(folder.parent) not in path.read_bytes()
 
     def feed(self, data):
         about = json.loads(self.notes["preprocessing"])
@@ -84,10 +83,7 @@ def new_photos(photos):
     return sorted((photos / "test").rglob("*.png"))
 
 
-@pytest.mark.parametrize("precision", ["float32", "int8", "bf16"])
-def test_dinov2_at_each_precision(precision, photos, encoder, tmp_path, monkeypatch):
-    monkeypatch.setattr(encoder_module, "cpu_precision", lambda _: precision)
-    monkeypatch.setattr(encoder_module, "cpu_flags", lambda: {"avx512_bf16"})
+def test_dinov2_at_each_precision(precision, photos, encoder, tmp_path):
     run = noisyrep.fit(photos / "train", tmp_path / "run", encoder=encoder, image_size=42)
     assert run._model.inputs.encoder.precision == precision
     assert Deployed(run, tmp_path).notes["precision"] == precision.replace("bf16", "float32")
@@ -106,7 +102,7 @@ def test_other_encoders(library, photos, tmp_path, monkeypatch):
     from timm.models._hub import save_for_hf
     from transformers import Dinov2WithRegistersConfig, Dinov2WithRegistersModel
 
-    monkeypatch.setattr(encoder_module, "_precision", lambda *_: "float32")
+    monkeypatch.setenv("NOISYREP_PRECISION", "float32")
     torch.manual_seed(0)
     if library == "timm":
         save_for_hf(timm.create_model("test_resnet"), tmp_path / "net", safe_serialization=True)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import command
+from PIL import Image
 from safetensors.numpy import load_file
 
 import noisyrep
@@ -142,6 +143,12 @@ def test_an_encoder_of_format_1_and_a_run_of_format_3_still_open(monkeypatch):
             noisyrep.embed(new, encoder=STORED / newer)
 
 
+def test_an_encoder_of_format_2_keeps_its_range_of_deep_pixels():
+    dim = Image.fromarray(np.arange(400, 656, dtype=np.uint16).reshape(16, 16))
+    features = noisyrep.embed([dim], encoder=STORED / "encoder-2")[0]
+    assert np.allclose(features, np.loadtxt(STORED / "encoder-2/features.csv", delimiter=","), atol=1e-3)
+
+
 def test_a_transformer_is_fine_tuned_on_the_frozen_path_s_corrections(photos, encoder, tmp_path, logs):
     copy = shutil.copytree(encoder, tmp_path / "dino")
     frozen = noisyrep.fit(photos, tmp_path / "frozen", encoder=copy, image_size=28)
@@ -187,7 +194,7 @@ def test_the_regulariser_from_scratch_with_and_without_a_guide(photos, encoder, 
     assert logs[-1].contrast_loss[0] > 0
     run = noisyrep.fit(photos, tmp_path / "run", encoder=encoder, **options)
     assert "contrast_loss" not in logs[-1] and logs[-1].structure_loss[0] > 0
-    assert run.summary["settings"]["training"]["encoder"]["name"] == str(encoder)
+    assert run.summary["settings"]["training"]["encoder"]["name"] == "a local encoder"
     table = pd.DataFrame(np.tile(blobs[0], 21)[:60]).add_prefix("c").assign(label=blobs[2][:60])
     run = noisyrep.fit(table, tmp_path / "run", **options | {"image_size": None})
     assert logs[-1].structure_loss[0] > 0 and "structure regulariser" in run.report.read_text()

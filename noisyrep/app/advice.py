@@ -9,7 +9,6 @@ from __future__ import annotations
 __all__ = []
 
 # %% ../../nbs/8_app/02c_advice.ipynb #9a85a755
-import os
 import shlex
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -20,6 +19,7 @@ import pandas as pd
 from .frozen_path import Outcome, Task
 from ..base.errors import first_line
 from ..base.progress import log
+from ..models.encoder import LOCAL_ENCODER
 from ..models.names import DEFAULT_ENCODER
 from ..theory.separation import class_separation
 
@@ -232,7 +232,7 @@ def _situation(outcome: Outcome, task: Task, kind: str, settings: dict[str, Any]
         separation = measure_separation(x, suggested, chances, kind == "table", task.seed)
     encoder, own = training.get("encoder") or settings["encoder"], bool(settings.get("own_encoder"))
     from_run, name = "network" in settings and not training and not own, DEFAULT_ENCODER
-    if from_run or own or (encoder and os.path.isabs(encoder["name"])):
+    if from_run or own or (encoder and encoder["name"] == LOCAL_ENCODER):
         name = "ENCODER"
     elif encoder or settings.get("path") == "finetune":
         name = (encoder or settings["network"])["name"]

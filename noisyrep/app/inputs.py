@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/8_app/00_inputs.ipynb #628ed3e8
+import shlex
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save
 
 from ..base.device import pick_device
 from ..base.errors import InputError, first_line, some
@@ -25,13 +26,14 @@ from ..base.ranks import own_device, share_out
 from ..data.columns import Column, encode_table, plan_columns
 from ..data.examples import Examples, Location
 from ..data.hashes import fingerprints
+from ..data.images import Picture, PixelRange, pixel_range
 from ..models.encoder import Encoder, choose_encoder, embed_pictures
 from ..models.names import DEFAULT_ENCODER
 from ..models.own_encoder import OwnEncoder, is_own_encoder
 from ..models.stored import StoredNetwork
 
 # %% ../../nbs/8_app/00_inputs.ipynb #d5224df3
-MODEL_FORMAT = 5  # the newest; a model is stored in the oldest format that can hold it
+MODEL_FORMAT = 6
 
 
 def is_run(encoder: Location | None) -> bool:
@@ -39,12 +41,15 @@ def is_run(encoder: Location | None) -> bool:
     return encoder is not None and (entry(Path(encoder).expanduser(), "model") / "model.json").is_file()
 
 
-def own_encoder(folder: Location, image_size: int | None) -> OwnEncoder:
+def own_encoder(folder: Location, pictures: list[Picture], image_size: int | None) -> OwnEncoder:
     "An `--encoder` that `pretrain` made."
     steps = (found := OwnEncoder.load(folder)).shape.preprocessing
     if steps and image_size not in (None, steps.size):
         warn(f"The encoder was pretrained at {steps.size} px and keeps that, so --image-size has no effect.")
-    return found
+    if steps and (needed := pixel_range(pictures)):
+        black, white = steps.pixel_range or needed
+        steps = replace(steps, pixel_range=(min(black, needed[0]), max(white, needed[1])))
+    return replace(found, shape=replace(found.shape, preprocessing=steps))
 
 
 def _stacked(parts: list[np.ndarray]) -> np.ndarray:
@@ -53,6 +58,20 @@ def _stacked(parts: list[np.ndarray]) -> np.ndarray:
 
 def _alone(work: Callable[[Any], Any], items: Any) -> list[Any]:
     return [work(items)]
+
+
+def _check_alike(made: Encoder, own: Encoder) -> None:
+    same = {made.revision, made.copy_revision} & {own.revision, own.copy_revision or own.revision}
+    if not same or made.image_size != own.image_size:
+        raise InputError(
+            f"These features come from {made.name} at {made.image_size} px. Embed the images with "
+            f"--encoder {shlex.quote(own.name)} --image-size {own.image_size}, as the model's were."
+        )
+    if made.pixel_range not in (None, own.pixel_range):
+        raise InputError(
+            "These features come from images deeper than 8 bits, at another scale than the model's. "
+            "Give the images themselves, or embed them with the model's run as --encoder."
+        )
 
 
 @dataclass(frozen=True)
@@ -78,6 +97,12 @@ class Inputs:
         "Whether a trained network takes the images themselves."
         return bool(self.network and self.network.preprocessing)
 
+    @property
+    def pixel_range(self) -> PixelRange | None:
+        "Black and white in images that are deeper than 8 bits."
+        reader = self.encoder or self.network
+        return reader.pixel_range if reader else None
+
     @classmethod
     def suited_to(
         cls, examples: Examples, encoder: Location | None, image_size: int | None, device: str | None
@@ -90,7 +115,7 @@ class Inputs:
             (inputs := read_entry(Path(encoder).expanduser(), "model", cls.load)).check(examples)
             return inputs
         if encoder and isinstance(examples.content, list) and is_own_encoder(encoder):
-            return cls(network=own_encoder(encoder, image_size).network)
+            return cls(network=own_encoder(encoder, examples.content, image_size).network)
         if isinstance(examples.content, list):
             return cls(choose_encoder(str(encoder or DEFAULT_ENCODER), examples.content, image_size, device))
         if encoder or image_size:
@@ -134,16 +159,8 @@ class Inputs:
                 raise InputError(
                     "These features encode a table otherwise than the model does. Give the table itself."
                 )
-            if (
-                made
-                and self.encoder
-                and (made.revision, made.image_size) != (self.encoder.revision, self.encoder.image_size)
-            ):
-                raise InputError(
-                    f"These features come from {made.name} at {made.image_size} px. Embed the images with "
-                    f"--encoder {self.encoder.name} --image-size {self.encoder.image_size}, "
-                    "as the model's were."
-                )
+            if made and self.encoder:
+                _check_alike(made, self.encoder)
 
     def _pictures(self, pictures: list[Any], device: str | None) -> tuple[Any, dict[int, str], int]:
         if self.encoder:
@@ -191,11 +208,19 @@ class Inputs:
         marks, arrays = fingerprints(raw), self.network.arrays
         return np.isin(marks, arrays["seen"]), np.isin(marks, arrays["seen_trusted"])
 
-    def to_json(self) -> dict[str, Any]:
-        "As plain values, without a network's weights."
+    def to_json(self, with_folder: bool = False) -> dict[str, Any]:
+        "As plain values, without a network's weights, and by default without a local encoder's folder."
         plain = asdict(replace(self, network=None))
         del plain["network"]
+        plain["encoder"] = self.encoder and self.encoder.to_json(with_folder)
         return plain | ({"network": self.network.to_json()} if self.network else {})
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        "Write the weights into a model's folder, and return the rest, for `model.json`."
+        folder.mkdir(parents=True, exist_ok=True)
+        if self.network:
+            (folder / "network.safetensors").write_bytes(save(self.network.arrays))
+        return self.to_json() | {"encoder": self.encoder and self.encoder.save(folder)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Inputs":
@@ -210,10 +235,12 @@ class Inputs:
         "The inputs of the model that is stored in a folder."
         try:
             stored = read_json(folder / "model.json", MODEL_FORMAT)["inputs"]
-            if "network" not in stored:
-                return cls.from_json(stored)
-            network = StoredNetwork.from_json(stored["network"], load_file(folder / "network.safetensors"))
-            return replace(cls.from_json(stored), network=network)
+            inputs, network = cls.from_json(stored), None
+            if "network" in stored:
+                network = StoredNetwork.from_json(
+                    stored["network"], load_file(folder / "network.safetensors")
+                )
+            return replace(inputs, encoder=inputs.encoder and inputs.encoder.within(folder), network=network)
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"The model in {folder} is damaged ({first_line(error)}). Restore it, or fit again."

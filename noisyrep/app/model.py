@@ -104,25 +104,21 @@ class Model:
             if part
             for key, value in vars(part).items()
         }
-        network = self.inputs.network
-        version = 1 if not network else 3 if network.recipe else 2
         if isinstance(self.transition, np.ndarray):
             arrays["transition"] = self.transition.astype(np.float32)
         else:
-            version, matrix = 5, _thinned(self.transition).tocoo()
+            matrix = _thinned(self.transition).tocoo()
             arrays |= {"transition.p": matrix.data, "transition.places": np.array(matrix.coords, np.int32)}
         settings = {
-            "kind": "trained-network" if network else "robust-head",
+            "kind": "trained-network" if self.inputs.network else "robust-head",
             "classes": self.classes,
-            "inputs": self.inputs.to_json(),
+            "inputs": self.inputs.save(folder),
             "id_column": self.id_column,
             "label_column": self.label_column,
             "forest_weight": self.head.forest_weight,
             "cluster_trust": self.head.trust,
         }
-        write_json(folder / "model.json", settings, version)
-        if network:
-            (folder / "network.safetensors").write_bytes(save(network.arrays))
+        write_json(folder / "model.json", settings, MODEL_FORMAT)
         (folder / "head.safetensors").write_bytes(
             save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
         )

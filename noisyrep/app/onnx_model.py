@@ -8,7 +8,6 @@ __all__ = []
 # %% ../../nbs/8_app/08a_onnx_model.ipynb #afe30677
 import json
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ from noisyrep.app.onnx_parts import (
 from .value_model import ValueModel
 from ..base.errors import InputError
 from ..data.columns import Column
-from ..models.checkpoints import find_checkpoint
+from ..data.images import PixelRange
 from ..models.dinov2 import has_own_graph
 from ..models.encoder import Encoder
 from ..models.stored import _FURTHEST, StoredNetwork
@@ -39,16 +38,26 @@ _Start = tuple[list[Any], str, dict[str, Any]]
 _DECODING = "Turn upright by EXIF, lay on white if transparent, and convert to 8-bit RGB."
 
 
-def _images(op: Portable, size: int, steps: str, **settings: Any) -> tuple[list[Any], dict[str, Any]]:
+def _images(
+    op: Portable, size: int, scale: PixelRange | None, steps: str, **settings: Any
+) -> tuple[list[Any], dict[str, Any]]:
+    if scale:
+        settings["pixel_range"] = scale
+        steps = (
+            f"For grey pixels deeper than 8 bits, that means mapping {scale[0]} to 0 and "
+            f"{scale[1]} to 255 linearly, rounding, and clipping. {steps}"
+        )
     steps = f"{_DECODING} {steps} Pass the bytes as they are: the model normalises them."
     about = {"kind": "images", "layout": "NHWC", "size": size, **settings, "steps": steps}
     return [op.end("images", np.uint8, ["batch", size, size, 3])], about
 
 
 def _from_encoder(op: Portable, encoder: Encoder, int8: bool) -> _Start:
-    checkpoint, size = find_checkpoint(encoder.name, encoder.revision), encoder.image_size
+    checkpoint, size = encoder.checkpoint(), encoder.image_size
     steps = f"Resize the whole image to {size} x {size} with Pillow's bicubic filter."
-    inputs, about = _images(op, size, steps, resize="stretch", resize_to=size, filter="bicubic")
+    inputs, about = _images(
+        op, size, encoder.pixel_range, steps, resize="stretch", resize_to=size, filter="bicubic"
+    )
     if has_own_graph(checkpoint):
         return inputs, add_own_graph(op, "images", checkpoint, size, int8), about
     from noisyrep.models.pretrained import TorchNetwork
@@ -71,7 +80,9 @@ def _from_network(op: Portable, network: StoredNetwork) -> _Start:
         f"Resize with Pillow's bilinear filter, each side to {side} * side // shorter side. "
         f"Cut out {size} x {size} at round((side - {size}) / 2), with halves rounded to even."
     )
-    inputs, about = _images(op, size, steps, resize="shorter side", resize_to=side, filter="bilinear")
+    inputs, about = _images(
+        op, size, own.pixel_range, steps, resize="shorter side", resize_to=side, filter="bilinear"
+    )
     x = add_pixel_scaling(op, "images", own.mean, own.std)
     return inputs, _members(op, x, network, (3, size, size)), about
 
@@ -129,7 +140,7 @@ def _precision(inputs: Inputs, wanted: str | None) -> str:
         return "int8" if encoder and encoder.precision == "int8" else "float32"
     if wanted not in ("float32", "int8"):
         raise InputError(f"An ONNX file cannot have --precision {wanted!r}. Use float32 or int8.")
-    if wanted == "int8" and not (encoder and has_own_graph(find_checkpoint(encoder.name, encoder.revision))):
+    if wanted == "int8" and not (encoder and has_own_graph(encoder.checkpoint())):
         raise InputError("Only a frozen DINOv2 can be written in int8. Leave out --precision.")
     return wanted
 
@@ -155,8 +166,7 @@ def onnx_model(model: Model | ValueModel, precision: str | None = None) -> Any:
             "The model is larger than the 2 GB that an ONNX file holds. Choose a smaller encoder."
         )
     if encoder := model.inputs.encoder:
-        name = Path(encoder.name).name if Path(encoder.name).is_absolute() else encoder.name
-        notes |= {"encoder": name, "encoder_revision": encoder.revision}
+        notes |= {"encoder": encoder.to_json()["name"], "encoder_revision": encoder.revision}
     notes |= {"format_version": str(ONNX_FORMAT), "precision": precision, "preprocessing": json.dumps(about)}
     written = op.model(inputs, outputs)
     written.producer_version = version("noisyrep")

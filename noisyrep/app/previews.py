@@ -23,7 +23,7 @@ from PIL import Image
 
 from ..base.device import cores
 from ..data.examples import Examples
-from ..data.images import Picture, Unreadable, read_bytes
+from ..data.images import Picture, PixelRange, Unreadable, read_bytes
 from ..data.tables import as_text, find_column
 from ..models.miniatures import MINIATURE_SIDE, Miniatures
 
@@ -54,8 +54,8 @@ def _address(miniatures: Miniatures, step: int, wanted: _Wanted) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _images(wanted: list[_Wanted], budget: float) -> list[str]:
-    miniatures, sample = Miniatures(), wanted[:: max(1, len(wanted) // 60)]
+def _images(wanted: list[_Wanted], budget: float, scale: PixelRange | None) -> list[str]:
+    miniatures, sample = Miniatures(scale), wanted[:: max(1, len(wanted) // 60)]
     with closing(miniatures.cache), ThreadPoolExecutor(cores()) as pool:
         for step in range(len(_STEPS)):
             encode = partial(_address, miniatures, step)
@@ -98,6 +98,7 @@ class Previews:
 
     content: dict[str, Any]
     hashes: dict[str, Any] = field(default_factory=dict)  # each example's, as reviews name it
+    pixel_range: PixelRange | None = None  # the model's, so that deep images look as it saw them
 
     def _digest(self, split: str, row: int) -> bytes | None:
         return bytes.fromhex(self.hashes[split][row][1:]) if split in self.hashes else None
@@ -117,7 +118,7 @@ class Previews:
                 (self.content[split][row], self._digest(split, row), (split, row) in large)
                 for split, row in alike
             ]
-            shown = dict(zip(alike, _images(wanted, budget), strict=True))
+            shown = dict(zip(alike, _images(wanted, budget, self.pixel_range), strict=True))
         elif isinstance(train, pd.DataFrame) and train.shape[1]:
             for width, length in ((40, 200), (30, 60), (16, 40), (8, 24), (4, 12)):
                 names = list(train.columns[:width])
@@ -147,7 +148,9 @@ class Previews:
         return f"{len(content)}-{digest.hexdigest()}"
 
 
-def previews(train: Examples, test: Examples | None, known: pd.DataFrame) -> Previews:
+def previews(
+    train: Examples, test: Examples | None, known: pd.DataFrame, scale: PixelRange | None = None
+) -> Previews:
     "How to show the examples of a run; `known` is their `catalogue`."
     content = {"train": train.content} | ({"test": test.content} if test else {})
-    return Previews(content, {split: known.hash[known.split == split].array for split in content})
+    return Previews(content, {split: known.hash[known.split == split].array for split in content}, scale)

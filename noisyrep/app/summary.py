@@ -8,7 +8,7 @@ __all__ = []
 # %% ../../nbs/8_app/03e_summary.ipynb #8b8b5467
 import platform
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -68,7 +68,7 @@ def findings(fitted: RobustClassifier, given: np.ndarray, trusted: np.ndarray, f
 def provenance(inputs: Inputs, settings: dict[str, Any]) -> dict[str, Any]:
     "What was asked for, and what was installed."
     made = {
-        "encoder": inputs.encoder and asdict(inputs.encoder),
+        "encoder": inputs.encoder and inputs.encoder.to_json(),
         "columns": [{"name": column.name, "kind": column.kind} for column in inputs.columns or []],
     }
     libraries = ["noisyrep", "numpy", "scikit-learn", "onnxruntime", "torch"]

@@ -21,7 +21,7 @@ from ..base.device import pick_device
 from ..base.errors import InputError
 from ..data.examples import Examples
 from ..data.hashes import fingerprints
-from ..data.images import Picture, typical_side
+from ..data.images import Picture, pixel_range, typical_side
 from ..data.parts import Preprocessing
 from ..models.checkpoints import Checkpoint
 from ..models.encoder import choose_encoder, encoder_size
@@ -44,7 +44,8 @@ def _preprocessing(
     steps = own if own and own.size == size else Preprocessing.for_size(size)
     if own and own.crop == "centre":
         steps = replace(steps, crop="centre", resize=None)
-    return replace(steps, mean=colours.mean, std=colours.std, flip=own.flip if own else True)
+    flip, scale = (own.flip, own.pixel_range) if own else (True, pixel_range(pictures))
+    return replace(steps, mean=colours.mean, std=colours.std, flip=flip, pixel_range=scale)
 
 # %% ../../nbs/8_app/03a_training_plan.ipynb #61d1dcc6
 def _standing_alone(shape: StoredNetwork, built: Any, checkpoint: Checkpoint) -> StoredNetwork:
@@ -104,7 +105,7 @@ class Plan:
         if not isinstance(examples.content, list):
             return cls._for_numbers(flags)
         if flags.start and is_own_encoder(flags.start):
-            own = own_encoder(flags.start, image_size)
+            own = own_encoder(flags.start, examples.content, image_size)
             digest = hashlib.sha256(b"".join(own.arrays[key].tobytes() for key in sorted(own.arrays)))
             return cls(flags, own.shape, own.shape.name, digest.hexdigest(), own=own)
         return cls._for_pictures(examples.content, examples.preprocessing, flags, image_size)

@@ -101,7 +101,7 @@ class ValueModel:
 
     def save(self, folder: Path) -> None:
         "Write the model into a new folder."
-        head, network = self.head, self.inputs.network
+        head = self.head
         parts = {"head": head, "lift": head.linear, "forest": head.trees, "spread": head.spread}
         parts |= {"noise": head.noise, "familiarity": self.familiarity}
         arrays = {
@@ -113,7 +113,7 @@ class ValueModel:
         }
         settings = {
             "kind": _KIND,
-            "inputs": self.inputs.to_json(),
+            "inputs": self.inputs.save(folder),
             "id_column": self.id_column,
             "label_column": self.label_column,
             "decimal": self.decimal,
@@ -123,9 +123,7 @@ class ValueModel:
             "wild": head.noise.wild,
             "shift": asdict(self.shift),
         }
-        write_json(folder / "model.json", settings, 4)
-        if network:
-            (folder / "network.safetensors").write_bytes(save(network.arrays))
+        write_json(folder / "model.json", settings, MODEL_FORMAT)
         (folder / "head.safetensors").write_bytes(save(arrays))
 
     @classmethod

@@ -19,7 +19,7 @@ from joblib import cpu_count
 from PIL import Image, ImageOps
 
 from ..base.errors import InputError
-from .images import Picture, Unreadable, decode, read_bytes
+from .images import Picture, PixelRange, Unreadable, decode, read_bytes
 from .parts import Part, Preprocessing
 
 # %% ../../nbs/3_data/30_batches.ipynb #fe4c5092
@@ -99,12 +99,12 @@ class DeviceImages(Images):
 _LONGEST = 32  # times the shorter side
 
 
-def _scaled(picture: Picture | np.ndarray, side: int) -> Image.Image:
+def _scaled(picture: Picture | np.ndarray, side: int, scale: PixelRange | None = None) -> Image.Image:
     "An RGB image whose shorter side is `side`."
     content = read_bytes(picture) if isinstance(picture, Path) else picture
     if isinstance(content, bytes) and content.startswith(b"\xff\xd8"):
         content += b"\xff\xd9"
-    image = decode(Image.fromarray(content) if isinstance(content, np.ndarray) else content, side)
+    image = decode(Image.fromarray(content) if isinstance(content, np.ndarray) else content, side, scale)
     short = min(image.size)
     if max(image.size) > _LONGEST * short:  # scaling up a strip of one pixel would take gigabytes
         image = ImageOps.fit(image, (min(image.width, _LONGEST * short), min(image.height, _LONGEST * short)))
@@ -165,14 +165,14 @@ class StreamedImages(Images):
         return len(self._pictures)
 
     def _fill(self, views: np.ndarray, row: int, draws: Sequence[Sequence[float] | None]) -> None:
-        picture = self._pictures[row]
+        picture, steps = self._pictures[row], self.preprocessing
         try:
-            image = _scaled(picture, self.preprocessing.resize or self.preprocessing.size)
+            image = _scaled(picture, steps.resize or steps.size, steps.pixel_range)
         except Unreadable as error:
             name = picture if isinstance(picture, Path) else f"image {row}"
             raise InputError(f"Cannot read {name}: {error}. Restore it, or leave it out.") from error
         for view, own in zip(views, draws, strict=True):
-            view[:] = _view(image, self.preprocessing, own)
+            view[:] = _view(image, steps, own)
 
     def _finish(self, pixels: np.ndarray, jobs: list[Future[None]]) -> torch.Tensor:
         for job in jobs:

@@ -8,24 +8,30 @@ __all__ = []
 # %% ../../nbs/3_data/02_images.ipynb #b7b0851c
 import hashlib
 import io
+import logging
 import math
 import os
+import re
+import warnings
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
-from ..base.errors import first_line, some
+from ..base.device import cores
+from ..base.errors import check_stored, first_line, some
 from ..base.progress import warn
 from .limits import MOST_BYTES, MOST_JPEG_PIXELS, MOST_PIXELS
 from .tables import TABLE_SUFFIXES
 
 # %% ../../nbs/3_data/02_images.ipynb #8d9d9e1f
 Picture = Path | Image.Image
+PixelRange = tuple[float, float]  # the values of black and white
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -53,7 +59,22 @@ def read_bytes(path: Path) -> bytes:
     except OSError as error:
         raise Unreadable(error.strerror) from error
 
+# %% ../../nbs/3_data/02_images.ipynb #2a93c0f7
+logging.getLogger("PIL").addHandler(logging.NullHandler())
 
+
+@contextmanager
+def _quiet_pillow() -> Iterator[None]:
+    filters: Any = warnings.filters
+    filters.insert(0, own := ("ignore", None, Warning, re.compile(r"PIL\."), 0))
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(own)
+
+
+@_quiet_pillow()
 def _open(file: BinaryIO) -> Image.Image:
     "An image of which only the header is read."
     start = file.read(3)
@@ -65,6 +86,29 @@ def _open(file: BinaryIO) -> Image.Image:
             raise UnidentifiedImageError from error
     Image.init()
     return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+
+# %% ../../nbs/3_data/02_images.ipynb #e6a0b4ce
+_MOST_ASPECT = 65_535  # the longer side over the shorter; no JPEG has more
+
+
+def _checked(content: bytes | Image.Image) -> Image.Image:
+    "An image of a size that is safe to load."
+    if isinstance(content, bytes):
+        content = _open(io.BytesIO(content))
+        if math.prod(content.size) > (MOST_JPEG_PIXELS if content.format == "JPEG" else MOST_PIXELS):
+            raise Image.DecompressionBombError
+    if max(content.size) > _MOST_ASPECT * min(content.size):
+        raise Unreadable(f"it is too thin, at {content.width:,} x {content.height:,} pixels")
+    return content
+
+# %% ../../nbs/3_data/02_images.ipynb #4afc586e
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _may_be_deep(start: bytes) -> bool:
+    "Whether a file starts as a TIFF, a PGM or a PNG of 16-bit grey."
+    return start.startswith((b"II", b"MM", b"P2", b"P5")) or (start[1:4], start[24:26]) == (b"PNG", b"\x10\0")
 
 
 def _declared_white(image: Image.Image) -> int | None:
@@ -81,24 +125,76 @@ def _declared_white(image: Image.Image) -> int | None:
     return 65535 if inverted or not ((values % 257).any() and (values % 256).any()) else None
 
 
-def _in_8_bits(image: Image.Image) -> Image.Image:
+def _brightness(image: Image.Image) -> np.ndarray:
     values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
-    if not (white := _declared_white(image)):
+    inverted = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0  # 0 is white
+    return white - values if inverted and (white := _declared_white(image)) else values
+
+# %% ../../nbs/3_data/02_images.ipynb #f944a882
+def _starts_deep(picture: Picture) -> bool:
+    if isinstance(picture, Image.Image):
+        return _is_deep(picture)
+    with suppress(OSError):
+        if picture.is_file():
+            with picture.open("rb") as file:
+                return _may_be_deep(start := file.read(26)) or start.startswith(b"Pf")
+    return False
+
+
+@_quiet_pillow()
+def _extent(picture: Picture) -> tuple[float, float, int] | None:
+    "A deep image's lowest value, the highest that two neighbours reach, and its declared white or 0."
+    with suppress(Exception):  # it is named when it is decoded
+        if _is_deep(image := _checked(read_bytes(picture) if isinstance(picture, Path) else picture)):
+            values = _brightness(image).ravel()
+            values[np.abs(values) > 1e30] = 0
+            peak = np.minimum(values[1:], values[:-1]).max(initial=values.min())
+            return float(values.min()), float(peak), _declared_white(image) or 0
+    return None
+
+
+def pixel_range(pictures: Sequence[Picture]) -> PixelRange | None:
+    "One scale for those of the images that are deeper than 8 bits, if any is."
+    with ThreadPoolExecutor(cores()) as pool:
+        extents = [*filter(None, pool.map(_extent, filter(_starts_deep, pictures)))]
+    if not extents:
+        return None
+    lows, peaks, declared = zip(*extents, strict=True)
+    if all(declared):
+        return 0.0, float(max(declared + peaks))
+    span = max(peaks) - (black := min(0.0, *lows))
+    top = next((top for top in (1, 255, 1023, 4095, 16383, 65535) if top / 8 < span <= top), span or 1)
+    return black, black + top
+
+
+def stored_range(stored: Any) -> PixelRange | None:
+    "A range as JSON gives it back."
+    if stored is None:
+        return None
+    black, white = stored
+    check_stored("black", black, float, -1e31)
+    check_stored("white", white, float, math.nextafter(black, math.inf), 1e31)
+    return black, white
+
+# %% ../../nbs/3_data/02_images.ipynb #21e7e619
+def _in_8_bits(image: Image.Image, scale: PixelRange | None) -> Image.Image:
+    values = _brightness(image)
+    if scale:
+        values, white = values.clip(*scale, out=values) - scale[0], scale[1] - scale[0]
+    elif not (white := _declared_white(image) or 0):
         values -= min(values.min(), 0)
         white = next((top for top in (1, 255, 1023, 4095, 65535) if values.max() <= top), values.max())
-    elif getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:  # 0 is white
-        values = white - values
     values *= 255 / white
     return Image.fromarray(np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8))
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
+def _upright_rgb(image: Image.Image, scale: PixelRange | None) -> Image.Image:
     image.load()
     turn = None
     with suppress(Exception):  # damaged notes do not spoil the picture
         turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    if image.mode.startswith(("I", "F")):
-        image = _in_8_bits(image)
+    if _is_deep(image):
+        image = _in_8_bits(image, scale)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB")
@@ -106,19 +202,19 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
     return image if turn is None else image.transpose(turn)
 
 
+@_quiet_pillow()
 def decode(
     content: bytes | Image.Image,
     side: int,  # the size that is needed; a large JPEG is decoded at a fraction of its own, for speed
+    scale: PixelRange | None = None,  # of deep pixels
 ) -> Image.Image:
     "An upright RGB image."
     too_large = f"it has more pixels than the limit of {MOST_PIXELS:,}, or {MOST_JPEG_PIXELS:,} for a JPEG"
     try:
+        image = _checked(content)
         if isinstance(content, bytes):
-            content = _open(io.BytesIO(content))
-            if math.prod(content.size) > (MOST_JPEG_PIXELS if content.format == "JPEG" else MOST_PIXELS):
-                raise Image.DecompressionBombError
-            content.draft("RGB", (2 * side, 2 * side))
-        return _upright_rgb(content)
+            image.draft("RGB", (2 * side, 2 * side))
+        return _upright_rgb(image, scale)
     except Image.DecompressionBombError as error:
         raise Unreadable(too_large) from error
     except UnidentifiedImageError as error:
@@ -126,14 +222,11 @@ def decode(
     except Exception as error:  # a damaged file can raise nearly anything in a decoder
         raise Unreadable(first_line(error)) from error
 
-
+# %% ../../nbs/3_data/02_images.ipynb #ac75c3c7
 def cache_key(content: bytes) -> bytes:
     "Stands for a file and the way it is decoded, which for deep grey images has a version of its own."
     key = hashlib.sha256(content)
-    if content.startswith((b"II", b"MM", b"P2", b"P5")) or (content[1:4], content[24:26]) == (
-        b"PNG",
-        b"\x10\0",
-    ):
+    if _may_be_deep(content):
         key.update(b"scale 2")
     return key.digest()
 
@@ -192,7 +285,7 @@ def image_names(folder: Path) -> tuple[list[str], list[str]]:
         try:
             entries = sorted(os.scandir(real), key=lambda entry: entry.name)
         except OSError as error:
-            notes.append(f"Cannot look into {folder / prefix}: {error.strerror}.")
+            notes.append(f"Cannot look into the data's folder {prefix or './'}: {error.strerror}.")
             continue
         for entry in (entry for entry in entries if not entry.name.startswith(".")):
             name, link = entry.name.lower(), entry.is_symlink()

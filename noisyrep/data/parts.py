@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..base.errors import InputError
+from .images import PixelRange, stored_range
 
 # %% ../../nbs/3_data/22_parts.ipynb #28bb4d35
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Preprocessing:
     crop: Literal["centre", "padded", "random", "resized"] = "padded"
     flip: bool = True  # mirror half of the training images
     resize: int | None = None  # by default `size`
+    pixel_range: PixelRange | None = None  # black and white in deeper images; by default each one's own
 
     def __post_init__(self) -> None:
         if self.crop not in ("centre", "padded", "random", "resized"):
@@ -44,6 +46,7 @@ class Preprocessing:
             raise InputError("mean and std need a number for each of three colours, and std positive ones.")
         for name in ("mean", "std"):
             object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
+        object.__setattr__(self, "pixel_range", stored_range(self.pixel_range))
 
     @classmethod
     def for_size(cls, size: int) -> Preprocessing:

@@ -39,6 +39,7 @@ class FeatureCache:
     "Feature vectors by key, for one setting of one encoder. Threads may share it."
 
     def __init__(self, setting: Mapping[str, Any]) -> None:
+        setting = {key: value for key, value in setting.items() if value is not None}
         name = hashlib.sha256(json.dumps(setting, sort_keys=True).encode()).hexdigest()[:32]
         self.path = cache_folder() / f"features-v{_CACHE_FORMAT}" / f"{name}.sqlite"
         self._lock, self._given_up = threading.Lock(), set[str]()  # kinds of statement

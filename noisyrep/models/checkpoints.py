@@ -8,6 +8,8 @@ __all__ = []
 # %% ../../nbs/4_models/01_checkpoints.ipynb #80cc565f
 import hashlib
 import json
+import re
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,10 +34,30 @@ def _files_that_count(folder: Path) -> list[Path]:
     return files
 
 
+_WEIGHTS = (  # as the libraries prefer them
+    *("model.safetensors", "model.safetensors.index.json"),
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+)
+_PREPROCESSOR = "preprocessor_config.json"
+
+
+def _shards(weights: Path) -> list[str]:
+    if weights.suffix != ".json":
+        return []
+    return sorted({Path(name).name for name in json.loads(weights.read_bytes())["weight_map"].values()})
+
+
+def _main_weights(folder: Path) -> Path | None:
+    return next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
+
+
 def _is_complete(folder: Path) -> bool:
-    weights = _weight_files(folder)
-    shards = weights[0].stem.partition("-of-")[2] if weights else ""
-    return (folder / "config.json").is_file() and len(weights) >= (int(shards) if shards.isdigit() else 1)
+    if not (weights := _main_weights(folder)):  # timm takes a file of any name
+        whole = any("-of-" not in path.stem for path in _weight_files(folder))
+        return whole and (folder / "config.json").is_file()
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        return all((folder / name).is_file() for name in ("config.json", *_shards(weights)))
+    return False
 
 
 @dataclass(frozen=True)
@@ -86,7 +108,7 @@ class Checkpoint:
         if self.is_timm:
             own = self.config["pretrained_cfg"]
             return own["input_size"][-1], own["mean"], own["std"]
-        own = self._settings("preprocessor_config.json")
+        own = self._settings(_PREPROCESSOR)
         fallback = (
             min(self.config.get("image_size", 224), 224)
             if self.config.get("model_type") == "dinov2"
@@ -97,14 +119,6 @@ class Checkpoint:
         return size, own.get("image_mean", [0.485, 0.456, 0.406]), own.get("image_std", [0.229, 0.224, 0.225])
 
 # %% ../../nbs/4_models/01_checkpoints.ipynb #d6dc8f15
-def _content_hash(folder: Path) -> str:
-    total = hashlib.sha256()
-    for path in _files_that_count(folder):
-        with path.open("rb") as file:
-            total.update(hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()
-
-
 def _hub_name(name: str) -> str:
     if "/" in name:
         return name
@@ -119,24 +133,64 @@ def _hub_name(name: str) -> str:
     )
 
 
+def _absence_note(snapshot: Path) -> Path:
+    return snapshot.parent.parent / ".no_exist" / snapshot.name / _PREPROCESSOR
+
+
+def _knows_its_pixels(name: str, snapshot: Path) -> bool:
+    usual = name.startswith("facebook/dinov2-") or Checkpoint(name, "", snapshot).is_timm
+    return usual or (snapshot / _PREPROCESSOR).is_file() or _absence_note(snapshot).is_file()
+
+
+def _fetch(name: str, revision: str | None, file: str) -> Path | None:
+    "A file in the Hub's cache, or None if the model has none of that name."
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, file, revision=revision))
+    except Exception as error:
+        answers = (getattr(own, "response", None) for own in (error, error.__cause__))
+        if any(getattr(answer, "status_code", None) == 404 for answer in answers):
+            return None
+        raise
+
+
 _PATIENCE = 10  # seconds
 
 
+def _fetch_all(name: str, revision: str | None) -> Path | None:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+    # Without a network, a download would try again for minutes.
+    get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision), timeout=_PATIENCE)
+    folder = Path(hf_hub_download(name, "config.json", revision=revision)).parent
+    if not Checkpoint(name, "", folder).is_timm and not _fetch(name, revision, _PREPROCESSOR):
+        (note := _absence_note(folder)).parent.mkdir(parents=True, exist_ok=True)
+        note.touch()
+    if not (weights := next(filter(None, (_fetch(name, revision, file) for file in _WEIGHTS)), None)):
+        return None
+    for shard in _shards(weights):
+        hf_hub_download(name, shard, revision=revision)
+    if not _is_complete(folder):
+        raise OSError("it changed during the download")
+    return folder
+
+
 def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import constants, model_info, snapshot_download, try_to_load_from_cache
+    from huggingface_hub import constants, try_to_load_from_cache
 
     with suppress(ValueError):
         config = try_to_load_from_cache(name, "config.json", revision=revision)
-        if isinstance(config, str) and _is_complete(Path(config).parent):
-            return Path(config).parent
+        if (
+            isinstance(config, str)
+            and _is_complete(own := Path(config).parent)
+            and _knows_its_pixels(name, own)
+        ):
+            return own
     log.info(f"Downloading {name}")
     try:
-        model_info(name, revision=revision, timeout=_PATIENCE)  # the next call would wait for ever
-        # Weights come last, as their presence marks a download as complete.
-        for files in ("*config.json", "model*.safetensors*", "pytorch_model*.bin*"):
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=files))
-            if _is_complete(folder):
-                return folder
+        if folder := _fetch_all(name, revision):
+            return folder
     except Exception as error:  # the client's errors have no common base
         if lack_of_space(error):
             with writing(constants.HF_HUB_CACHE):
@@ -146,6 +200,14 @@ def _download(name: str, revision: str | None) -> Path:
             "Without a network, copy the model's folder here and pass it as --encoder."
         ) from error
     raise InputError(f"{name!r} has no weights that transformers or timm can load. Choose another --encoder.")
+
+# %% ../../nbs/4_models/01_checkpoints.ipynb #09327963
+def _content_hash(folder: Path) -> str:
+    total = hashlib.sha256()
+    for path in _files_that_count(folder):
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()
 
 
 def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
@@ -168,3 +230,39 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     name = _hub_name(name)
     folder = _download(name, revision)
     return Checkpoint(name, folder.name, folder)
+
+# %% ../../nbs/4_models/01_checkpoints.ipynb #480a7d72
+def without_paths(settings: Any, key: str = "") -> Any:
+    "JSON values in which each path is blank."
+    if isinstance(settings, dict):
+        return {name: without_paths(value, name) for name, value in settings.items()}
+    if isinstance(settings, list):
+        return [without_paths(value, key) for value in settings]
+    is_path = isinstance(settings, str) and (
+        re.search(r"(^|_)(path|file|dir|folder)$", key)
+        or re.match(r"(local-dir:|~|\.{0,2}[/\\]|\w:[/\\])", settings)
+    )
+    return "" if is_path else settings
+
+
+def _copy_weights(source: Path, target: Path) -> None:
+    with source.open("rb") as old, target.open("wb") as new:
+        if source.suffix == ".safetensors":
+            header = json.loads(old.read(int.from_bytes(old.read(8), "little")))
+            text = json.dumps(header | {"__metadata__": {"format": "pt"}}).encode()
+            text += b" " * (-len(text) % 8)
+            new.write(len(text).to_bytes(8, "little") + text)
+        shutil.copyfileobj(old, new)
+
+
+def copy_checkpoint(checkpoint: Checkpoint, target: Path) -> str:
+    "Write what is needed to run it into a new folder, and return the copy's revision."
+    target.mkdir(parents=True)
+    source, main = checkpoint.folder, _main_weights(checkpoint.folder)
+    for name in ("config.json", _PREPROCESSOR):
+        if settings := checkpoint._settings(name):
+            (target / name).write_text(json.dumps(without_paths(settings), indent=2))
+    for path in [main, *(source / name for name in _shards(main))] if main else _files_that_count(source):
+        if not path.name.endswith("config.json"):
+            _copy_weights(path, target / path.name)
+    return _content_hash(target)

@@ -7,12 +7,14 @@ __all__ = []
 
 # %% ../../nbs/4_models/05_encoder.ipynb #700b5efb
 import hashlib
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,13 +23,27 @@ from PIL import Image
 from ..base.device import cores, cpu_flags, cpu_precision
 from ..base.errors import InputError, check_stored
 from ..base.progress import log, progress, warn
-from ..data.images import Picture, Unreadable, cache_key, decode, read_bytes, typical_side
+from noisyrep.data.images import (
+    Picture,
+    PixelRange,
+    Unreadable,
+    cache_key,
+    decode,
+    pixel_range,
+    read_bytes,
+    stored_range,
+    typical_side,
+)
+from ..data.parts import Preprocessing
 from .cache import FeatureCache
-from .checkpoints import Checkpoint, find_checkpoint
+from .checkpoints import Checkpoint, copy_checkpoint, find_checkpoint
 from .dinov2 import Dinov2Graph, has_own_graph
 from .miniatures import Miniatures
 
 # %% ../../nbs/4_models/05_encoder.ipynb #0b9141fc
+LOCAL_ENCODER = "a local encoder"
+
+
 @dataclass(frozen=True)
 class Encoder:
     "All that decides an image's features. A model stores it."
@@ -36,6 +52,8 @@ class Encoder:
     revision: str
     image_size: int
     precision: str  # float32, bf16 or int8
+    pixel_range: PixelRange | None = None  # black and white in images that are deeper than 8 bits
+    copy_revision: str | None = None  # if its folder is a model's copy, which lacks the original's notes
 
     def __post_init__(self) -> None:
         check_stored("the encoder's name", self.name, str)
@@ -43,6 +61,35 @@ class Encoder:
         check_stored("image_size", self.image_size, int, 1, 4096)
         if self.precision not in ("float32", "bf16", "int8"):
             raise TypeError(f"precision cannot be {self.precision!r:.40}")
+        object.__setattr__(self, "pixel_range", stored_range(self.pixel_range))
+
+    def checkpoint(self) -> Checkpoint:
+        "Its files, as they were when it was chosen."
+        if self.name == LOCAL_ENCODER:
+            raise InputError(
+                "The model holds no copy of its local encoder, whose folder was missing or had changed. "
+                "Give it features, or restore that folder and fit again."
+            )
+        return find_checkpoint(self.name, self.copy_revision or self.revision)
+
+    def to_json(self, with_folder: bool = False) -> dict[str, Any]:
+        "As plain values."
+        local = os.path.isabs(self.name) and not with_folder
+        own = replace(self, name=LOCAL_ENCODER, copy_revision=None) if local else self
+        return {key: value for key, value in asdict(own).items() if value is not None}
+
+    def save(self, model: Path) -> dict[str, Any]:
+        "Copy a local encoder into a model's folder, and return what the model notes of it."
+        if os.path.isabs(self.name):
+            with suppress(InputError):  # a file of features can outlive its encoder
+                return self.to_json() | {
+                    "copy_revision": copy_checkpoint(self.checkpoint(), model / "encoder")
+                }
+        return self.to_json()
+
+    def within(self, model: Path) -> "Encoder":
+        "With the copy that a model's folder holds, if any."
+        return replace(self, name=str(model.absolute() / "encoder")) if self.copy_revision else self
 
 
 def _precision(checkpoint: Checkpoint, device: str) -> str:
@@ -71,7 +118,8 @@ def choose_encoder(name: str, pictures: Sequence[Picture], image_size: int | Non
         raise InputError(f"--image-size is {image_size}. Give a number of pixels from 16 to 2048.")
     checkpoint = find_checkpoint(name)
     size = encoder_size(checkpoint, pictures, image_size)
-    return Encoder(checkpoint.name, checkpoint.revision, size, _precision(checkpoint, device))
+    precision = _precision(checkpoint, device)
+    return Encoder(checkpoint.name, checkpoint.revision, size, precision, pixel_range(pictures))
 
 # %% ../../nbs/4_models/05_encoder.ipynb #08564f88
 def padded(missing: list[Any], among: int) -> list[Any]:
@@ -81,20 +129,24 @@ def padded(missing: list[Any], among: int) -> list[Any]:
 
 class _Embedder:
     def __init__(self, encoder: Encoder, device: str) -> None:
-        self.checkpoint, self.size, self.device = (
-            find_checkpoint(encoder.name, encoder.revision),
-            encoder.image_size,
-            device,
-        )
-        self.precision = encoder.precision
+        self.checkpoint, self.size, self.device = encoder.checkpoint(), encoder.image_size, device
+        self.precision, self.scale = encoder.precision, encoder.pixel_range
         if self.precision == "int8" and device != "cpu":
             self.precision = "bf16"
         if self.precision == "bf16" and device == "cpu" and not cpu_flags() & {"amx_bf16", "avx512_bf16"}:
             self.precision = "float32"
         self.in_graph = device == "cpu" and self.precision != "bf16" and has_own_graph(self.checkpoint)
-        setting = {"revision": encoder.revision, "size": self.size, "precision": self.precision}
+        setting: dict[str, Any] = {
+            "revision": encoder.revision,
+            "size": self.size,
+            "precision": self.precision,
+        }
+        # The Hub's cache may gain the preprocessor's settings later, under the same revision.
+        colours, usual = self.checkpoint.pixels[1:], Preprocessing(1)
+        own_colours = None if colours == (list(usual.mean), list(usual.std)) else colours
+        setting |= {"pixel_range": self.scale, "colours": own_colours}
         self.cache = FeatureCache(setting | ({} if device == "cpu" else {"device": "cuda"}))
-        self.miniatures = Miniatures()
+        self.miniatures = Miniatures(self.scale)
         self.turns, self.loading = threading.Semaphore(cores() if self.in_graph else 1), threading.Lock()
         self.loaded: Callable[[np.ndarray], np.ndarray] | None = None
 
@@ -111,13 +163,13 @@ class _Embedder:
     def look_up(self, picture: Picture) -> tuple[bytes, np.ndarray]:
         "An image's key, with its features if they are cached, and else its pixels."
         if isinstance(picture, Image.Image):
-            content: bytes | Image.Image = (image := decode(picture, self.size))
+            content: bytes | Image.Image = (image := decode(picture, self.size, self.scale))
             key = hashlib.sha256(str(image.size).encode() + image.tobytes()).digest()
         else:
             key = cache_key(content := read_bytes(picture))
         if found := self.cache.get([key]):
             return key, found[key]
-        image = decode(content, self.size)
+        image = decode(content, self.size, self.scale)
         if self.size >= 168:  # else it was decoded too coarsely for the report
             self.miniatures.keep(key, content, image)
         return key, np.asarray(image.resize((self.size, self.size), Image.Resampling.BICUBIC))

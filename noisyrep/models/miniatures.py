@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ..data.images import Picture, decode, read_bytes
+from ..data.images import Picture, PixelRange, decode, read_bytes
 from .cache import FeatureCache
 
 # %% ../../nbs/4_models/04a_miniatures.ipynb #d084f57a
@@ -24,8 +24,8 @@ MINIATURE_SIDE, _LARGE_FILE = 384, 300_000
 class Miniatures:
     "Images of at most `MINIATURE_SIDE` pixels a side. Threads may share it."
 
-    def __init__(self) -> None:
-        self.cache = FeatureCache({"miniatures": MINIATURE_SIDE})
+    def __init__(self, scale: PixelRange | None = None) -> None:
+        self.scale, self.cache = scale, FeatureCache({"miniatures": MINIATURE_SIDE, "pixel_range": scale})
 
     def keep(self, digest: bytes, content: bytes | Image.Image, decoded: Image.Image) -> bytes | None:
         "Store a copy of an image if its file is large, and return that copy."
@@ -51,7 +51,7 @@ class Miniatures:
         digest = hashlib.sha256(content).digest()
         return (
             self._stored(digest)
-            or self.keep(digest, content, decode(content, MINIATURE_SIDE // 2))
+            or self.keep(digest, content, decode(content, MINIATURE_SIDE // 2, self.scale))
             or content
         )
 
@@ -63,7 +63,9 @@ class Miniatures:
     ) -> Image.Image:
         "Raises `Unreadable` as `decode` does."
         image = decode(
-            picture if isinstance(picture, Image.Image) else self._content(picture, digest), side // 2
+            picture if isinstance(picture, Image.Image) else self._content(picture, digest),
+            side // 2,
+            self.scale,
         )
         image.thumbnail((side, side))
         return image

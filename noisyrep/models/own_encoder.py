@@ -23,7 +23,7 @@ from ..base.files import entry, read_entry, read_json, write_json
 from .stored import StoredNetwork
 
 # %% ../../nbs/4_models/23_own_encoder.ipynb #ad3b3594
-ENCODER_FORMAT = 1
+ENCODER_FORMAT = 2
 
 
 def is_own_encoder(location: str | os.PathLike[str] | None) -> bool:

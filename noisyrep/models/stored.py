@@ -23,9 +23,10 @@ from PIL import Image
 
 from ..base.errors import InputError, check_stored, first_line
 from ..base.progress import progress
-from ..data.images import Picture, Unreadable, decode, read_bytes
+from ..data.images import Picture, PixelRange, Unreadable, decode, read_bytes
 from ..data.parts import Preprocessing
 from .cache import FeatureCache
+from .checkpoints import without_paths
 from .encoder import padded
 
 # %% ../../nbs/4_models/22_stored.ipynb #67cf0828
@@ -64,10 +65,11 @@ def body_features(bodies: Sequence[Any], source: Any, rows: np.ndarray) -> np.nd
     return np.concatenate(list(_blocks(bodies, source, batches)))
 
 # %% ../../nbs/4_models/22_stored.ipynb #65702a88
-def _key(picture: Picture) -> bytes:
+def _key(picture: Picture, scale: PixelRange | None) -> bytes:
     try:
         if isinstance(picture, Image.Image):
-            return hashlib.sha256(str((image := decode(picture, 0)).size).encode() + image.tobytes()).digest()
+            image = decode(picture, 0, scale)
+            return hashlib.sha256(str(image.size).encode() + image.tobytes()).digest()
         return hashlib.sha256(read_bytes(picture)).digest()
     except Unreadable as error:
         raise InputError(f"Cannot read {picture}: {error}. Restore it, or leave it out.") from error
@@ -104,6 +106,11 @@ class StoredNetwork:
     n_members: int = 0
     arrays: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     recipe: dict[str, Any] | None = None  # of a network that transformers builds
+
+    @property
+    def pixel_range(self) -> PixelRange | None:
+        "Black and white in the deep images that it takes."
+        return self.preprocessing.pixel_range if self.preprocessing else None
 
     def build(self, n_classes: int) -> Any:
         "A `Network` of this shape, with random weights."
@@ -185,7 +192,8 @@ class StoredNetwork:
         if not isinstance(raw, list):
             bodies = [body.to(device) for body in self._bodies]
             return body_features(bodies, self.source(raw, device), np.arange(len(raw)))
-        keys, setting = list(map(_key, raw)), {"weights": self._digest, "device": device.partition(":")[0]}
+        keys = [_key(picture, self.pixel_range) for picture in raw]
+        setting = {"weights": self._digest, "device": device.partition(":")[0]}
         with closing(FeatureCache(setting | self.to_json())) as cache:
             found = {key: vector for part in _split(keys) for key, vector in cache.get(part).items()}
             if todo := {key: picture for key, picture in zip(keys, raw, strict=True) if key not in found}:
@@ -197,7 +205,9 @@ class StoredNetwork:
                 ):
                     found |= {names[row]: vector for row, vector in zip(rows, block, strict=True)}
                     # A file is read twice, and may have changed in between.
-                    if same := [names[row] for row in rows if _key(pictures[row]) == names[row]]:
+                    if same := [
+                        names[row] for row in rows if _key(pictures[row], self.pixel_range) == names[row]
+                    ]:
                         cache.put({key: found[key] for key in same})
         return np.array([found[key] for key in keys])
 
@@ -212,7 +222,7 @@ class StoredNetwork:
         "All but the arrays, as plain values."
         steps = self.preprocessing and asdict(self.preprocessing)
         plain = {"name": self.name, "width": self.width, "preprocessing": steps, "n_members": self.n_members}
-        return plain | ({"recipe": self.recipe} if self.recipe else {})
+        return plain | ({"recipe": without_paths(self.recipe)} if self.recipe else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], arrays: dict[str, np.ndarray]) -> StoredNetwork:
