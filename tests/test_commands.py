@@ -27,7 +27,7 @@ def test_images_from_fit_to_predict(cli, photos, encoder, tmp_path):
     assert summary["noise_rate"] == pytest.approx(0.2, abs=0.01)
     assert {"true": "red", "given": "green", "p": pytest.approx(0.2, abs=0.02)} in summary["transition"]
     assert [entry["id"] for entry in summary["skipped"]] == ["red/broken.jpg"]
-    assert {path.suffix for path in (tmp_path / "run/model").iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in (tmp_path / "run/model").rglob("*.*")} == {".json", ".safetensors"}
 
     cli("predict", "run", photos / "test", "--out", "new.csv", "--probabilities")
     new = read(tmp_path / "new.csv")

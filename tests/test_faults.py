@@ -482,7 +482,7 @@ def test_weights_beside_a_stray_safetensors_file_count(tmp_path):
 
 @pytest.mark.parametrize("server", ["refuses", "never answers"])
 def test_without_a_network_the_message_names_a_local_folder(server, photos, tmp_path, monkeypatch):
-    from huggingface_hub import constants, hf_api
+    from huggingface_hub import constants
 
     with socket.create_server(("127.0.0.1", 0)) as own:
         address = f"http://127.0.0.1:{own.getsockname()[1]}"
@@ -490,11 +490,11 @@ def test_without_a_network_the_message_names_a_local_folder(server, photos, tmp_
             own.shutdown(socket.SHUT_RDWR) if sys.platform == "linux" else own.close()
         for name, value in (
             ("ENDPOINT", address),
+            ("HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"),
             ("HF_HUB_CACHE", str(tmp_path)),
             ("HF_HUB_OFFLINE", False),
         ):
             monkeypatch.setattr(constants, name, value)
-        monkeypatch.setattr(hf_api.api, "endpoint", address)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr("noisyrep.models.checkpoints._PATIENCE", 0.2)
         with pytest.raises(InputError, match=r"(refused|timed out).*folder here and pass it as --encoder"):

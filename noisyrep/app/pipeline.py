@@ -56,10 +56,12 @@ from ..probes.twins import twin_groups
 def _frozen_inputs(train: Examples, encoder: Location | None, size: int | None, device: str | None) -> Inputs:
     inputs = Inputs.suited_to(train, encoder, size, device)
     if count := int(inputs.seen(train, device)[0].sum()):
-        cause = f"{encoder} was trained on {count:,} of these examples, and may have memorised their labels"
+        cause = f"was trained on {count:,} of these examples, and may have memorised their labels"
         if count > 0.01 * len(train.ids):
-            raise InputError(f"{cause}. Its own labels.csv judges them; here, use another --encoder.")
-        warn(f"{cause}, which hides their mistakes.")
+            raise InputError(
+                f"{encoder} {cause}. Its own labels.csv judges them; here, use another --encoder."
+            )
+        warn(f"The run given as --encoder {cause}, which hides their mistakes.")
     return inputs
 
 
@@ -261,6 +263,6 @@ def embed(
     features = inputs.features(examples, device, shared=True)
     ids = [examples.ids[row] for row in features.rows]
     if target:
-        made_by = (Inputs() if inputs.network else inputs).to_json()  # a file cannot hold the network
+        made_by = (Inputs() if inputs.network else inputs).to_json(with_folder=True)  # it holds no network
         from_first(lambda: write_features(target, features.x, ids, examples.labels[features.rows], made_by))
     return features.x, np.array(ids, str)

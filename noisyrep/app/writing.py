@@ -68,7 +68,10 @@ def write_run(
     table, train = _ranked(found.train), reading.train
     sheet = Sheet(found.queue, reading.reviews.rows, train.ids, train.labels, copies)
     page = render_report(
-        summary, table, sheet, preview or previews(train, reading.test, reading.reviews.examples)
+        summary,
+        table,
+        sheet,
+        preview or previews(train, reading.test, reading.reviews.examples, model.inputs.pixel_range),
     )
     with new_entries(folder) as draft:
         write_csv(table, draft / "labels.csv")
