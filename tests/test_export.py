@@ -217,7 +217,7 @@ def test_inputs_and_other_files_are_spared(run, table, tmp_path):
         with pytest.raises(InputError, match="would alter"):
             export(run, tmp_path / name, force=True)
     for name, options, message in (
-        ("taken.csv", {}, "Add --force"),
+        ("taken.csv", {}, "no earlier export wrote"),
         ("clean", {}, "exports a table"),
         ("clean.json", {}, "cannot be a .json file"),
         ("clean.csv", {"mode": "all"}, "Unknown --mode"),
@@ -236,7 +236,7 @@ def test_force_and_faults_lose_nothing(photos, fit_photos, tmp_path, monkeypatch
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/thesis.txt").touch()
     for name, message in (
-        ("mine", "not an export"),
+        ("mine", "no earlier export wrote"),
         ("photos/train/clean", "an input"),
         ("photos", "an input"),
     ):

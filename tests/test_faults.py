@@ -46,7 +46,7 @@ def contents(folder):
 
 
 def litter(folder):
-    return [path for path in folder.rglob(".*") if not path.name.endswith("lock")]
+    return [path for path in folder.rglob(".*") if not path.name.endswith(("lock", ".json"))]
 
 
 @pytest.fixture(scope="module")
@@ -193,10 +193,11 @@ def test_a_first_probe_killed_at_any_moment(features, earlier, tmp_path):
 def test_predict_and_embed_killed_at_any_moment(name, tmp_path):
     work = noisyrep.load(STORED / "run-1").predict if name == "out.csv" else noisyrep.embed
     (folder := tmp_path / "out").mkdir()
-    (folder / name).write_text("earlier")
+    work(pd.read_csv(STORED / "run-1/new.csv")[:2], folder / name)
+    before = contents(folder)
     assert any(map(litter, after_kills(folder, lambda: work(STORED / "run-1/new.csv", folder / name))))
     for copy in tmp_path.glob("killed-*"):
-        assert contents(copy) in ({name: b"earlier"}, contents(folder))
+        assert contents(copy) in (before, contents(folder))
         work(STORED / "run-1/new.csv", copy / name)
         assert os.listdir(copy) == [name] and contents(copy) == contents(folder)
 

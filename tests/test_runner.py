@@ -136,7 +136,7 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, options, mess
 def test_results_that_are_not_its_own_are_left_alone(tmp_path):
     toy = counting([])
     (tmp_path / "results.csv").write_text("mine")
-    with pytest.raises(InputError, match="no experiment wrote"):
+    with pytest.raises(InputError, match="no earlier experiment wrote"):
         sweep(toy, tmp_path)
 
     [run] = sweep(toy, tmp_path / "out", only="x/1", seed=0).runs

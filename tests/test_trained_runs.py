@@ -191,12 +191,13 @@ def test_a_run_is_probed_and_serves_as_an_encoder(photos, encoder, tmp_path, mon
     said = command(f"probe photos --trusted checked.csv --encoder run --encoder {encoder} --out ranking")
     table = pd.read_csv("ranking/probe.csv").set_index("encoder")
     assert table.n_seen.to_dict() == {"run": 23, str(encoder): 0} and said.count("trained on these") == 1
+    assert table.index[-1] == "run" and not table.clearly_worse.iloc[0]
     assert table.accuracy.max() > 0.95 and (table.low < 0.85).all()
     assert "Embedding 23 images" in caplog.text and "fewer than 200" in caplog.text
     about = json.loads(Path("ranking/probe.json").read_text())
     assert about["format_version"] == 1 and "trusted labels of 23" in about["warnings"][-1]
-    Path("ranking/probe.json").unlink()
-    with pytest.raises(InputError, match="not from a probe"):
+    Path("ranking/probe.csv").write_text("mine")
+    with pytest.raises(InputError, match="changed since"):
         noisyrep.probe(photos, "ranking", trusted=checked, encoder="run")
 
     with pytest.raises(InputError, match="may have memorised"):

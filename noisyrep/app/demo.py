@@ -18,7 +18,7 @@ from .inputs import Inputs
 from .pipeline import fit_examples
 from .previews import Previews
 from .reading import Reading
-from .run import check_run_folder
+from ..base.outputs import Output
 from ..base.progress import collect_warnings
 from ..data.examples import Examples
 from ..data.labels import label_array
@@ -30,7 +30,7 @@ _LOOKS_LIKE = np.array([6, 7, 7, 8, 9, 6, 5, 1, 3, 4])
 
 def run_demo(folder: Path) -> str:
     "Fit corrupted digits into `folder`, and say how the findings compare with the truth."
-    check_run_folder(folder, [])
+    (output := Output(folder, "run", is_folder=True)).check()
     x, x_test, truth, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
     rng = np.random.default_rng(0)
     mistakes = np.where(
@@ -55,7 +55,7 @@ def run_demo(folder: Path) -> str:
     }
     with collect_warnings() as warnings:
         reading = Reading(train, test, read_reviews([], catalogue(train, test), "id", images=False))
-        run = fit_examples(reading, folder, Inputs(), settings, warnings, preview)
+        run = fit_examples(reading, output, Inputs(), settings, warnings, preview)
 
     flagged = run.labels[run.labels.flagged]
     rows, wrong = flagged.id.astype(int).to_numpy(), given != truth

@@ -26,7 +26,7 @@ class Setting:
     - `kind`: settings that take the same path through the code share a kind
     - `seconds`: a guess at the time of one run
     - `max_seeds`: use fewer seeds than the preset, where runs are costly or not random
-    - `data`: where data sets that the options name are kept; moving it does not make a run a new one
+    - `data`: where data sets that the options name are kept; it may move, but a result needs the same content
     """
 
     name: str

@@ -28,7 +28,7 @@ from .reading import trusted_paths
 from .run import Run
 from .value_model import ValueModel, as_floats
 from ..base.errors import InputError, some
-from ..base.files import check_writable, read_json, write_json
+from ..base.outputs import Output
 from ..base.progress import warn
 from ..data.examples import Location, as_path
 from ..data.tables import TABLE_SUFFIXES, write_csv
@@ -39,12 +39,14 @@ def _within(path: Path, place: Path) -> bool:
     return place.exists() and any(own.exists() and own.samefile(place) for own in (path, *path.parents))
 
 
+def _read_by(run: Run) -> list[Path]:
+    known = filter(None, details.places.values()) if (details := Details.load(run.folder)) else ()
+    return [run.folder.resolve() / place[way] for place in known for way in ("relative", "absolute")]
+
+
 def _spare(target: Path, run: Run, given: Sequence[Path]) -> None:
-    places, names = [run.folder, *given], list[str]()
-    if details := Details.load(run.folder):
-        known = [place for place in details.places.values() if place]
-        places += [run.folder.resolve() / place[way] for place in known for way in ("relative", "absolute")]
-    elif (run.folder / "summary.json").exists():
+    places, names = [run.folder, *given, *(known := _read_by(run))], list[str]()
+    if not known and (run.folder / "summary.json").exists():
         settings = run.summary["settings"]
         names = [*filter(None, map(settings.get, ("data", "labels", "test"))), *settings.get("trusted", [])]
     around = (own for own in (target, *target.parents) if own.exists())
@@ -55,34 +57,12 @@ def _spare(target: Path, run: Run, given: Sequence[Path]) -> None:
             raise InputError(f"The export would alter {place}, which is {what}. Give --out another place.")
 
 # %% ../../nbs/8_app/08e_export.ipynb #ddea1aef
-_LISTING, _FORMAT = ".noisyrep-export.json", 1
-_LITTER = (_LISTING, ".DS_Store", "Thumbs.db", "desktop.ini")
-
-
-def _files_in(folder: Path) -> list[str]:
-    files = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    return sorted(path.relative_to(folder).as_posix() for path in files if path.name not in _LITTER)
-
-
-def _check_target(target: Path, folder: bool, force: bool) -> None:
-    check_writable(target, folder)
-    if folder and _within(Path.cwd(), target):
-        raise InputError(f"{target} holds the working directory. Give --out a new folder.")
-    if not target.exists() or (folder and not any(target.iterdir())):
-        return
-    if folder and not (target / _LISTING).is_file():
-        raise InputError(
-            f"{target} exists and is not an export, so it is never replaced. Give --out a new folder."
-        )
-    if not force:
-        raise InputError(f"{target} exists. Add --force to replace it, or give --out another name.")
-    if folder and (
-        added := set(_files_in(target)) - set(read_json(target / _LISTING, _FORMAT).get("files", []))
-    ):
-        raise InputError(
-            f"{target} holds files that the export did not write: {some(sorted(added))}. "
-            "Move them, or give --out a new folder."
-        )
+def _check(output: Output, force: bool) -> None:
+    if output.is_folder and _within(Path.cwd(), output.path):
+        raise InputError(f"{output.path} holds the working directory. Give --out a new folder.")
+    output.check()
+    if not force and (any(output.path.glob("*")) or output.path.is_file()):
+        raise InputError(f"{output.path} exists. Add --force to replace it, or give --out another name.")
 
 # %% ../../nbs/8_app/08e_export.ipynb #12aa6daf
 def _clear(work: Path) -> None:
@@ -96,7 +76,7 @@ def _clear(work: Path) -> None:
 @contextmanager
 def _drafting(out: Path) -> Iterator[Path]:
     "Yield an empty folder, whose entries replace their namesakes beside `out` if the block ends well."
-    (work := out.with_name(f".{out.name}.noisyrep-draft")).mkdir(parents=True, exist_ok=True)
+    (work := out.with_name(f".{out.name}.noisyrep-draft")).mkdir(0o700, parents=True, exist_ok=True)
     try:
         lock = FileLock(work / "lock").acquire(timeout=0)
     except Timeout as error:
@@ -131,6 +111,10 @@ class Exported:
     changes: pd.DataFrame | None = None  # the content of the log
     n_examples: int = 0  # in `path`
     test: Path | None = None  # the corrected test data, if a review changed it
+
+
+def _log_of(out: Path, folder: bool) -> Path:
+    return out / "changes.csv" if folder else out.with_name(out.name.removesuffix(".csv") + "-changes.csv")
 
 
 @dataclass(frozen=True)
@@ -182,9 +166,7 @@ class _Job:
 
     @property
     def log(self) -> Path:
-        if self.form == "images":
-            return self.out / "changes.csv"
-        return self.out.with_name(self.out.name.removesuffix(".csv") + "-changes.csv")
+        return _log_of(self.out, self.form == "images")
 
     def write(self, rows: pd.DataFrame, form: str, path: Path, folders: dict[str, str]) -> pd.DataFrame:
         "Write one split, and return its examples with their new ids."
@@ -219,9 +201,13 @@ class _Job:
 
 
 def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool) -> Exported:
+    run, outputs = job.source.run, list[Output]()
+    inputs: list[object] = [run.folder / "model", *given, *_read_by(run)]
+
     def check(target: Path, folder: bool) -> None:
-        _spare(target, job.source.run, given)
-        _check_target(target, folder, force)
+        _spare(target, run, given)
+        outputs.append(Output(target, "export", inputs, folder, job.log))
+        _check(outputs[-1], force)
 
     if job.form != "images":
         check(job.log, False)
@@ -237,6 +223,7 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
             check(target := job.target(split, form), form == "images")
             parts[target] = corrected(rows, job.mode, job.min_confidence), form
     files = [file for rows, form in parts.values() if form == "images" for file in rows.file.dropna()]
+    inputs.append(files)
     for target in filter(Path.is_dir, parts):
         if any(file.resolve().is_relative_to(target) for file in files):
             raise InputError(
@@ -251,8 +238,8 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
     with _drafting(job.out) as draft:
         done = [job.write(rows, form, draft / target.name, folders) for target, (rows, form) in parts.items()]
         write_csv(changes := change_log(pd.concat(done)), draft / job.log.relative_to(job.out.parent))
-        for folder in filter(Path.is_dir, draft.iterdir()):
-            write_json(folder / _LISTING, {"mode": job.mode, "files": _files_in(folder)}, _FORMAT)
+        for output in reversed(outputs):  # the log last, as it may vouch for the others
+            output.seal(draft / output.path.name, mode=job.mode)
     return Exported(job.out, job.log, changes, int(done[0].kept.sum()), next(iter(list(parts)[1:]), None))
 
 # %% ../../nbs/8_app/08e_export.ipynb #4be8f111
@@ -300,7 +287,7 @@ def export(
     *,
     mode: str = "reviewed",  # reviews alone; `confident` also fixes suspects, and `drop` drops them
     min_confidence: float = 0.9,  # the least `p_suggested` of a fix in the mode `confident`
-    force: bool = False,  # replace an earlier export
+    force: bool = False,  # replace an earlier export, unless it was edited
     trusted: Location | Sequence[Location] | None = None,  # reviews to apply, besides those of the fit
     data: Location | None = None,  # where the data is now, if it has moved
     whole_table: bool = False,  # write all columns of the table that was fitted, and not only ids and labels
@@ -320,11 +307,13 @@ def export(
     _spare(target, run, given)
     if folder and whole_table:
         raise InputError("--whole-table writes a table. End --out in .csv or another table's suffix.")
-    _check_target(target, folder, force)
+    log = None if suffix == ".onnx" else _log_of(target, folder)
+    _check(output := Output(target, "export", [run.folder / "model"], folder, log), force)
     if suffix == ".onnx":
         content = onnx_model(run._model, precision).SerializeToString()
         with _drafting(target) as draft:
             (draft / target.name).write_bytes(content)
+            output.seal(draft / target.name)
         return Exported(target)
     source = Source.of(run, moved)
     if folder and isinstance(run._model, ValueModel):

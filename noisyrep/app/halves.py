@@ -55,5 +55,9 @@ def judge_halves(
     pooled.noise_rate_ = float(np.nansum(pooled.p_wrong_) / max(1, (labels.given >= 0).sum()))
     pooled.choices_ = {name: max(part.choices_[name] for part in parts) for name in parts[0].choices_}
     if sum(part.choices_["informative"] for part in parts) == 1:
-        warn("One of the two judging networks learned too little, so half of the labels are not judged.")
+        pooled.noise_rate_ = next(part.noise_rate_ for part in parts if part.choices_["informative"])
+        warn(
+            "One of the two judging networks learned too little, so half of the labels are not judged. "
+            "The noise rate is that of the other half."
+        )
     return pooled

@@ -6,7 +6,9 @@
 __all__ = []
 
 # %% ../../nbs/8_app/12_ledger.ipynb #ac2c5466
+import hashlib
 import math
+import os
 import platform
 import re
 import time
@@ -27,9 +29,67 @@ from .experiment import RunContext
 from ..base.device import cores
 from ..base.errors import InputError
 from ..base.files import read_json, write_json
+from ..base.outputs import file_digest
 from ..base.ranks import from_all, from_first, rank, world_size
 
 # %% ../../nbs/8_app/12_ledger.ipynb #3dd70287
+_BENCHMARK_FILES = {  # by the start of the benchmark's name
+    "cifar100n": ["cifar-100-python", "CIFAR-100_human.pt"],
+    "cifar100": ["cifar-100-python"],
+    "cifar10n": ["cifar-10-batches-py", "CIFAR-10_human.pt"],
+    "cifar": ["cifar-10-batches-py"],
+    "fashion-mnist": ["FashionMNIST", "*-ubyte*"],
+    "clothing1m": ["clothing1m"],
+    "webvision": ["webvision", "imagenet"],
+    "dogcat": ["dogcat"],
+}
+_digests: dict[int, str] = {}
+
+
+def _data_files(path: Path, above: tuple[Path, ...]) -> list[Path]:
+    "Links are followed. Hidden files and the results of experiments are no data."
+    if not path.is_dir():
+        return [path] * path.is_file()
+    if (real := path.resolve()) in above or (path / ".results-lock").exists():
+        return []
+    return [file for own in sorted(path.glob("[!.]*")) for file in _data_files(own, (*above, real))]
+
+
+def data_digest(run: RunContext) -> str:
+    "Of the content of the folders that a run reads."
+    setting, out = run.setting, tuple(place.resolve() for place in run.folder.parents[1:3])
+    name, root = str(setting.options.get("dataset")), setting.data
+    patterns = next((own for start, own in _BENCHMARK_FILES.items() if name.startswith(start)), [])
+    if patterns and not root and not setting.options.get("miniature"):
+        root = Path(usual).expanduser() if (usual := os.environ.get("NOISYREP_DATASETS")) else None
+    places = [Path(path) for _, path in sorted(setting.inputs.items()) if os.path.isdir(path)]
+    if root:
+        places += [path for pattern in patterns for path in sorted(Path(root).glob(pattern))] or [Path(root)]
+    files = [(place, file) for place in places for file in _data_files(place, out)]
+    stamps = hash(
+        tuple((file, (own := file.stat()).st_size, own.st_ctime_ns, own.st_mtime_ns) for _, file in files)
+    )
+    if stamps not in _digests:
+        listing = [(file.relative_to(place).as_posix(), file_digest(file)) for place, file in files]
+        _digests[stamps] = hashlib.sha256(ascii(listing).encode()).hexdigest()
+    return _digests[stamps]
+
+
+def check_data(finished: Sequence[tuple[RunContext, Mapping[str, Any]]]) -> None:
+    "Refuse results that came from other data. The earliest records do not say, and are taken on trust."
+    digests: dict[str, str] = {}
+    for run, record in finished:
+        own = run.setting
+        key = repr((own.data, own.inputs, own.options.get("dataset"), own.options.get("miniature")))
+        if "data" in record and record["data"] != (
+            digests.get(key) or digests.setdefault(key, data_digest(run))
+        ):
+            raise InputError(
+                f"The result in {run.folder} came from other data. "
+                "Give the same data as before, or give --out another folder."
+            )
+
+# %% ../../nbs/8_app/12_ledger.ipynb #129b128e
 _FORMAT = 1
 Record = dict[str, Any]
 Measure = Callable[[RunContext], Mapping[str, float | tuple[float, float]]]
@@ -86,6 +146,7 @@ def perform(measure: Measure, run: RunContext) -> None:
             "setting": run.setting.name,
             "seed": run.seed,
             "options": dict(run.setting.options),
+            "data": data_digest(run),
             "metrics": metrics,
             "seconds": time.perf_counter() - start,
             "hardware": hardware(run.device) + f" × {world_size()} processes" * (world_size() > 1),

@@ -23,11 +23,11 @@ from .conclusion import Conclusion, Part, conclude
 from .corrected_path import learn_after_judging
 from .flags import Flags
 from .frozen_path import Outcome, Task, frozen_outcome, warn_of_down_sampling
-from .inputs import Inputs
+from .inputs import Inputs, is_run
 from .model import Model
 from .previews import Previews
 from .reading import Reading, check_seed, input_name, read_all, trusted_paths
-from .run import Run, check_out_file, check_run_folder
+from .run import Run
 from .summary import findings, provenance
 from .trained_path import learn
 from .trainer import Trainer, checkpoints
@@ -37,6 +37,7 @@ from .values import check_task, fit_values
 from .writing import DROPPED, write_run
 from ..base.device import pick_device
 from ..base.errors import InputError
+from ..base.outputs import Output
 from ..base.progress import collect_warnings, warn
 from ..base.ranks import from_first
 from noisyrep.data.examples import (
@@ -53,6 +54,11 @@ from ..probes.familiarity import Familiarity
 from ..probes.twins import twin_groups
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #04604dbb
+def _if_ours(encoder: Location | None) -> Location | None:
+    "A run or an encoder from `pretrain` has learned from data, and passes its privacy on."
+    return encoder if encoder and (is_own_encoder(encoder) or is_run(encoder)) else None
+
+
 def _frozen_inputs(train: Examples, encoder: Location | None, size: int | None, device: str | None) -> Inputs:
     inputs = Inputs.suited_to(train, encoder, size, device)
     if count := int(inputs.seen(train, device)[0].sum()):
@@ -110,7 +116,7 @@ def _conclude_classes(
 # %% ../../nbs/8_app/04_pipeline.ipynb #18dc588d
 def fit_examples(
     reading: Reading,
-    folder: Path,
+    output: Output,
     inputs: Inputs,
     settings: dict[str, Any],  # for the summary; has the seed, the device and the names of the columns
     warnings: list[str],
@@ -120,6 +126,7 @@ def fit_examples(
 ) -> Run:
     "The part of `fit` that follows reading."
     train, test, device = reading.train, reading.test, settings["device"]
+    output = replace(output, inputs=[*output.inputs, train.content, test and test.content])
     read = frozen.features if frozen else inputs.before_network if plan else inputs.features
     features = read(train, device, shared=True)
     kept = (reading.reviews.of("train").decision != "drop").to_numpy(bool)[features.rows]
@@ -142,7 +149,7 @@ def fit_examples(
         else:
             model, found = fit_values(own, held, inputs, settings, twin_groups(x))
         return write_run(
-            folder, reading, (own, held), found, {"advice": None} | found.summary | summary, model, preview
+            output, reading, (own, held), found, {"advice": None} | found.summary | summary, model, preview
         )
 
     with ExitStack() as stack:
@@ -155,7 +162,7 @@ def fit_examples(
         if plan:
             raw = [train.content[row] for row in rows] if frozen else x
             trainer = Trainer(
-                plan, raw, task, stack.enter_context(checkpoints(folder)), device, x if frozen else None
+                plan, raw, task, stack.enter_context(checkpoints(output)), device, x if frozen else None
             )
             outcome = learn(trainer).conclude() if plan.needs_halves else learn_after_judging(trainer, x)
             inputs = replace(inputs, network=outcome.network)
@@ -201,7 +208,8 @@ def fit(
     flags = Flags(path, network, method, epochs, width, weights, bool(regulariser), bool(augment))
     check_task(task, flags, bool(down_sample), len(names))
     flags.check(bool(trusted_files))
-    from_first(lambda: check_run_folder(folder, [data, labels, test, *trusted_files]))
+    output = Output(folder, "run", [data, labels, test, *trusted_files, _if_ours(encoder)], is_folder=True)
+    from_first(output.check)
 
     with collect_warnings() as warnings:
         reading = read_all(data, test, labels, trusted_files, id_column, names, task)
@@ -235,7 +243,7 @@ def fit(
             **({"decimal": reading.decimal} if reading.decimal else {}),
             **({"label_columns": names} if len(names) > 1 else {}),
         }
-        return fit_examples(reading, folder, inputs, settings, warnings, plan=plan, frozen=frozen)
+        return fit_examples(reading, output, inputs, settings, warnings, plan=plan, frozen=frozen)
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #0876f739
 def embed(
@@ -250,7 +258,7 @@ def embed(
     "The features that `fit` would use."
     target = None if out is None else Path(out).expanduser()
     if target:
-        from_first(lambda: check_out_file(target, ".npz", [data]))
+        from_first(lambda: Output(target, "embedding", [data]).check(".npz"))
     examples = read_examples(data)
     inputs = from_first(lambda: Inputs.suited_to(examples, encoder, image_size, device))
     if count := from_first(lambda: inputs.seen(examples, device)[0].sum()):
@@ -260,7 +268,12 @@ def embed(
         )
     features = inputs.features(examples, device, shared=True)
     ids = [examples.ids[row] for row in features.rows]
-    if target:
+
+    def write(path: Path) -> None:
         made_by = (Inputs() if inputs.network else inputs).to_json()  # a file cannot hold the network
-        from_first(lambda: write_features(target, features.x, ids, examples.labels[features.rows], made_by))
+        with Output(path, "embedding", [data, examples.content, _if_ours(encoder)]).draft() as draft:
+            write_features(draft, features.x, ids, examples.labels[features.rows], made_by)
+
+    if target:
+        from_first(lambda: write(target))
     return features.x, np.array(ids, str)

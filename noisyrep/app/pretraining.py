@@ -22,19 +22,19 @@ import pandas as pd
 from .flags import Flags, check_sizes
 from .inputs import Inputs
 from .reading import check_seed, input_name
-from .run import spare_inputs
 from .summary import provenance
 from .trainer import CHECKPOINTS, checkpoints, digest, until_stable
 from .training_plan import Plan
 from ..base.device import pick_device
-from ..base.errors import InputError, some
-from ..base.files import check_writable, discard, new_entries, read_json, sweep_scratch, write_json
+from ..base.errors import InputError
+from ..base.files import discard, read_json, sweep_scratch, write_json
+from ..base.outputs import Output
 from ..base.progress import collect_warnings, log, warn
 from ..base.ranks import from_first, own_device, world_size
 from ..data.examples import Data, Examples, Location, read_examples, splits
 from ..data.hashes import fingerprints
 from ..data.labelled import ImageView
-from ..models.own_encoder import ENCODER_FORMAT, OwnEncoder, is_own_encoder
+from ..models.own_encoder import ENCODER_FORMAT, OwnEncoder
 from ..training.callbacks import Callback
 from ..training.contrast import contrast_method
 from ..training.pretraining import pretrain_encoder
@@ -81,18 +81,7 @@ def _monitor(images: Any, labels: np.ndarray, seed: int) -> tuple[Any, Any] | No
     return (ImageView(images, rows[cut:]), codes[cut:]), (ImageView(images, rows[:cut]), codes[:cut])
 
 # %% ../../nbs/8_app/07_pretraining.ipynb #6aedf757
-_ENTRIES = ("summary.json", "metrics.csv", "model")
 _FEWEST, _ENOUGH = 16, 1000
-
-
-def _check_folder(folder: Path, data: Data) -> None:
-    check_writable(folder, folder=True)
-    spare_inputs([folder / name for name in _ENTRIES], [data])
-    if not is_own_encoder(folder) and (taken := [name for name in _ENTRIES if (folder / name).exists()]):
-        raise InputError(
-            f"{folder} is not from pretrain, and its {some(taken)} would be replaced. "
-            "Give --out another folder."
-        )
 
 
 def _read_images(data: Data) -> Examples:
@@ -130,12 +119,9 @@ def _tidy(folder: Path, identity: str) -> None:
     sweep_scratch(folder)
 
 
-def _write(
-    folder: Path, data: Data, encoder: OwnEncoder, metrics: pd.DataFrame, summary: dict[str, Any]
-) -> None:
-    _check_folder(folder, data)  # again, as hours may have passed
+def _write(output: Output, encoder: OwnEncoder, metrics: pd.DataFrame, summary: dict[str, Any]) -> None:
     last = metrics.iloc[-1].filter(["train_loss", "knn_accuracy"]).dropna().to_dict()
-    with new_entries(folder) as draft:
+    with output.draft() as draft:
         encoder.save(draft)
         metrics.to_csv(draft / "metrics.csv", index=False)
         write_json(draft / "summary.json", last | summary, ENCODER_FORMAT)
@@ -158,7 +144,7 @@ def pretrain(
     check_sizes(epochs, width)
     contrast_method(method, {})
     folder, place = Path(out).expanduser().absolute(), own_device(pick_device(device))
-    from_first(lambda: _check_folder(folder, data))
+    from_first(Output(folder, "encoder", [data], is_folder=True).check)
 
     with collect_warnings() as warnings:
         examples = _read_images(data)
@@ -190,7 +176,8 @@ def pretrain(
                 plan.build, images, out=attempt, callbacks=[_Forecast()], **shared, **training
             )
 
-        with checkpoints(folder) as home:
+        output = Output(folder, "encoder", [data, examples.content], is_folder=True)
+        with checkpoints(output) as home:
             trained = until_stable(run, training, home / identity, plan.model)
             encoder = OwnEncoder.of(plan.network, method, trained.model.body, trained.model.projector)
             settings = {"data": input_name(data), "training": training, "device": device, "seed": int(seed)}
@@ -200,7 +187,5 @@ def pretrain(
                 "warnings": warnings,
                 "identity": identity,
             }
-            from_first(
-                lambda: _write(folder, data, encoder, trained.log, summary | provenance(inputs, settings))
-            )
+            from_first(lambda: _write(output, encoder, trained.log, summary | provenance(inputs, settings)))
     return folder

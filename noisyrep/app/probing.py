@@ -21,9 +21,9 @@ from matplotlib.ticker import PercentFormatter
 
 from .inputs import Inputs, is_run
 from .reading import check_seed, input_name, trusted_paths
-from .run import check_out_file
 from ..base.errors import InputError, some
-from ..base.files import check_writable, new_entries, settle, write_json
+from ..base.files import write_json
+from ..base.outputs import Output
 from ..base.progress import collect_warnings, warn
 from ..data.examples import Data, Examples, Location, read_examples, require_distinct, splits
 from ..data.hashes import fingerprints
@@ -64,19 +64,20 @@ def _check_enough(labels: np.ndarray) -> None:
         )
 
 
-def _count_seen(name: str, inputs: Inputs, examples: Examples, device: str | None) -> int:
+def _count_seen(name: str, inputs: Inputs, examples: Examples, device: str | None) -> tuple[int, bool]:
+    "How many of the examples it was trained on, and whether it was taught any of their trusted labels."
     seen, taught = inputs.seen(examples, device)
     if taught.any():
         warn(
             f"{name} was trained on the trusted labels of {taught.sum():,} of these examples, "
-            "so its score is too high. Probe it on other examples."
+            "so its score is too high, and it is listed last. Probe it on other examples."
         )
     elif seen.any():
         warn(
             f"{name} was trained on {seen.sum():,} of these examples. Its features may repeat their given "
             "labels, so its score may not hold for new data. Probe it on other examples."
         )
-    return int(seen.sum())
+    return int(seen.sum()), bool(taught.any())
 
 # %% ../../nbs/8_app/06_probing.ipynb #bb4baf35
 def _plot(table: pd.DataFrame, commonest: float) -> Figure:
@@ -125,14 +126,7 @@ def probe(
     if not names or not files:
         raise InputError("A probe needs something to rank, and labels. Give --encoder and --trusted.")
     if folder := None if out is None else Path(out).expanduser():
-        check_writable(folder, folder=True)
-        settle(folder)
-        for suffix in (".csv", ".json", ".png"):
-            check_out_file(target := folder / f"probe{suffix}", suffix, [data, *files])
-            if target.exists() and not (folder / "probe.json").exists():
-                raise InputError(
-                    f"{target} is not from a probe, and would be replaced. Give --out another folder."
-                )
+        Output(folder, "probe", [data, *files], is_folder=True).check()
 
     with collect_warnings() as warnings:
         examples = _trusted_examples(data, files, id_column)
@@ -145,7 +139,8 @@ def probe(
         ways = [
             Inputs.suited_to(examples, name, None if is_run(name) else image_size, device) for name in names
         ]
-        seen = [_count_seen(name, way, examples, device) for name, way in zip(names, ways, strict=True)]
+        counted = [_count_seen(name, way, examples, device) for name, way in zip(names, ways, strict=True)]
+        seen, taught = zip(*counted, strict=True)
         found = [way.features(examples, device) for way in ways]
         rows = np.array(sorted(set.intersection(*(set(each.rows) for each in found))), int)
         _check_enough(examples.labels[rows])
@@ -154,7 +149,7 @@ def probe(
             warn(f"Classes with fewer than {FOLDS} trusted examples lower every score: {some(rare)}.")
 
     features = [each.x[np.isin(each.rows, rows)] for each in found]
-    scores = compare_features(features, codes, np.random.default_rng(seed))
+    scores = compare_features(features, codes, np.random.default_rng(seed), leaked=taught)
     sizes = {"n_trusted": len(rows), "n_features": [x.shape[1] for x in features], "n_seen": seen}
     table = scores.join(pd.DataFrame(sizes)).reset_index(drop=True)
     table.insert(0, "encoder", [names[place] for place in scores.index])
@@ -170,7 +165,7 @@ def probe(
             },
             "encoders": {name: way.to_json() for name, way in zip(names, ways, strict=True)},
         }
-        with new_entries(folder) as draft:
+        with Output(folder, "probe", [data, *files, examples.content], is_folder=True).draft() as draft:
             write_csv(table, draft / "probe.csv", digits=6)
             write_json(draft / "probe.json", about, _FORMAT)
             _plot(table, commonest).savefig(draft / "probe.png", dpi=110)

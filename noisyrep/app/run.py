@@ -20,8 +20,9 @@ import pandas as pd
 from .charts import notebook_html
 from .checking import check_features, open_model
 from .value_model import ValueModel, as_floats, load_model
-from ..base.errors import InputError, some
-from ..base.files import check_writable, entry, read_json, settle
+from ..base.errors import InputError
+from ..base.files import entry, read_json
+from ..base.outputs import Output
 from ..data.examples import Data, Examples, Location, read_examples
 from ..data.tables import read_table, write_csv
 from ..data.votes import read_annotated, voters_of
@@ -29,42 +30,8 @@ from ..models.own_encoder import is_own_encoder
 
 # %% ../../nbs/8_app/02_run.ipynb #050c7fed
 RUN_FORMAT = 1
-_ENTRIES = ("labels.csv", "summary.json", "model", "report.html", "details")
 
 
-def spare_inputs(outputs: list[Path], inputs: list[Any]) -> None:
-    "Refuse to write over a file that the same command reads."
-    written = {path.resolve() for path in outputs}
-    for source in (Path(item).expanduser() for item in inputs if isinstance(item, str | Path)):
-        if written & {source.resolve(), *source.resolve().parents}:
-            raise InputError(
-                f"The output would replace {source}, which is an input. Give --out another place."
-            )
-
-
-def check_out_file(path: Path, suffix: str, inputs: list[Any]) -> None:
-    "Refuse a destination that is misnamed, cannot be written, or is an input."
-    check_writable(path, folder=False)
-    if path.suffix.lower() != suffix:
-        raise InputError(f"The output is a {suffix} file. Use --out {path.with_suffix(suffix)}.")
-    spare_inputs([path], inputs)
-
-
-def check_run_folder(folder: Path, inputs: list[Any]) -> None:
-    "Refuse a destination where a run would destroy something."
-    check_writable(folder, folder=True)
-    settle(folder)
-    spare_inputs([folder / name for name in _ENTRIES], inputs)
-    taken = [name for name in _ENTRIES if (folder / name).exists()]
-    if taken and not (folder / "model" / "model.json").is_file():
-        raise InputError(
-            f"{folder} is not a run folder, and its {some(taken)} would be replaced. "
-            "Give --out another folder."
-        )
-    if "details" in taken and not (folder / "details" / "details.json").is_file():
-        raise InputError(f"{folder / 'details'} is not part of the run, and would be replaced. Rename it.")
-
-# %% ../../nbs/8_app/02_run.ipynb #31b2f4b6
 def _read_ranked(path: Path, numbers: bool = False) -> pd.DataFrame:
     table = read_table(path, ["given_label"]).astype(object)
     table["given_label"] = table.given_label.where(table.given_label != "", None)
@@ -77,7 +44,7 @@ def _read_ranked(path: Path, numbers: bool = False) -> pd.DataFrame:
     table.attrs = {}
     return table.infer_objects()
 
-# %% ../../nbs/8_app/02_run.ipynb #08cecc92
+# %% ../../nbs/8_app/02_run.ipynb #47887c76
 class Run:
     """A fitted model with its verdict on the labels. `fit` and `load` return one.
 
@@ -156,9 +123,9 @@ class Run:
 
         For numbers, the range from `low_95` to `high_95` takes the place of `confidence`.
         """
-        model, target = self._model, None if out is None else Path(out).expanduser()
-        if target:
-            check_out_file(target, ".csv", [data, labels, *(self.folder / name for name in _ENTRIES)])
+        model, inputs = self._model, [data, labels, entry(self.folder, "model")]
+        if target := None if out is None else Path(out).expanduser():
+            Output(target, "prediction", inputs).check(".csv")
         examples = self._read(data, labels, id_column or model.id_column, label_column)
         if label_column and pd.isna(examples.labels).all():
             raise InputError(f"The data has no labels in a column {label_column!r}. Check --label-column.")
@@ -167,7 +134,8 @@ class Run:
         table = model.predictions(features.x, examples.labels[features.rows], probabilities)
         table.insert(0, "id", [examples.ids[row] for row in features.rows])
         if target:
-            write_csv(model.for_csv(table) if isinstance(model, ValueModel) else table, target)
+            with Output(target, "prediction", [*inputs, examples.content]).draft() as draft:
+                write_csv(model.for_csv(table) if isinstance(model, ValueModel) else table, draft)
         return table
 
 # %% ../../nbs/8_app/02_run.ipynb #1dd4460d

@@ -24,6 +24,7 @@ from .plan import check_names, read_as, read_shard
 from ..base.endings import writing
 from ..base.errors import InputError, first_line
 from ..base.files import check_writable, scratch_folder
+from ..base.outputs import Output
 from ..base.ranks import rank
 
 # %% ../../nbs/8_app/16_runner.ipynb #e6da97c0
@@ -154,8 +155,15 @@ def run_experiment(
         "-shard-{}-of-{}".format(*read_shard(values["shard"])) if values.get("shard") else ""
     )
     done, failed = folder / f"{stem}.ipynb", folder / f"{stem}.failed.ipynb"
-    if done.resolve() == notebook.resolve():
-        raise InputError(f"The executed notebook would replace {notebook}. Give --out another folder.")
+    for path in (done, failed):
+        Output(path, "experiment", [notebook]).check()
+    output = Output(folder, "experiment", [values.get("data")], is_folder=True)
+
+    def keep(executed: Path, path: Path) -> Path:
+        Output(path, "experiment").check()
+        output.restrict(executed)
+        return executed.replace(path)
+
     is_new = not folder.exists()
     try:
         with writing(folder), scratch_folder(folder) as scratch:
@@ -163,10 +171,11 @@ def run_experiment(
                 _execute(notebook, running := scratch / done.name, values)
             except BaseException as error:
                 if running.exists() and not isinstance(error, InputError | OSError):
-                    error.add_note(f"The notebook is kept as {running.replace(failed)}.")
+                    error.add_note(f"The notebook is kept as {keep(running, failed)}.")
                 raise
+            Output(failed, "experiment").check()
             failed.unlink(missing_ok=True)
-            return running.replace(done)
+            return keep(running, done)
     except InputError:
         if is_new and not any(folder.iterdir()):
             folder.rmdir()

@@ -25,7 +25,7 @@ from .vision_runs import stand_in
 from ..base.errors import InputError
 from ..base.files import cache_folder
 from ..base.progress import log
-from ..base.ranks import from_first, own_device
+from ..base.ranks import from_first, own_device, rank
 from ..data.batches import images_from_part
 from ..data.benchmarks import load_benchmark
 from ..data.labelled import ImageView
@@ -38,10 +38,11 @@ from ..training.pretraining import pretrain_encoder
 from ..training.schedules import cosine_schedule
 
 # %% ../../nbs/8_app/15j_shared_encoders.ipynb #31b0d874
-def _digest(part: Part) -> str:
-    sample = part.images[:: max(1, len(part) // 64)]
-    raw = (each.read_bytes() if isinstance(each, Path) else each.tobytes() for each in sample)
-    return hashlib.sha256(b"".join(raw)).hexdigest()
+def _digest(part: Part, step: int = 1) -> str:
+    total = hashlib.sha256()
+    for each in part.images[::step]:
+        total.update(each.read_bytes() if isinstance(each, Path) else each.tobytes())
+    return total.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ class Stage:
         steps, parts = self.benchmark.preprocessing, ("train", "test")
         return {name: images_from_part(self.benchmark.part(name), steps, self.device) for name in parts}
 
+    @cached_property
+    def _digests(self) -> tuple[str, str]:
+        "Of all training images, and of the sample after which the earliest encoders are named."
+        part = self.benchmark.train
+        return _digest(part), _digest(part, max(1, len(part) // 64))
+
     def build(self, n_classes: int) -> Network:
         "A network with random weights."
         size = self.benchmark.preprocessing.size
@@ -71,9 +78,13 @@ class Stage:
             min(options["pretraining_images"], len(self.benchmark.train)),
             options["pretraining"],
         )
-        about = [self.network, self.width, repr(self.benchmark.preprocessing), _digest(self.benchmark.train)]
-        about += [count, options["pretraining_epochs"], settings]
-        name = f"{method}-{hashlib.sha256(json.dumps(about, sort_keys=True).encode()).hexdigest()[:16]}"
+
+        def named(images: str) -> str:
+            about = [self.network, self.width, repr(self.benchmark.preprocessing), images]
+            about += [count, options["pretraining_epochs"], settings]
+            return f"{method}-{hashlib.sha256(json.dumps(about, sort_keys=True).encode()).hexdigest()[:16]}"
+
+        name, earlier = map(named, self._digests)
         if name not in self.encoders:
             folder, own = cache_folder() / "encoders-v1" / name, dict(settings)
             log.info(f"Using the encoder in {folder}, and pretraining it first if need be")
@@ -81,6 +92,8 @@ class Stage:
                 own["schedule"] = cosine_schedule(warm_up)
             with ExitStack() as held:
                 from_first(lambda: bool(held.enter_context(FileLock(f"{folder}.lock"))))
+                if rank() == 0 and not folder.exists() and folder.with_name(earlier).exists():
+                    folder.with_name(earlier).rename(folder)
                 self.encoders[name] = pretrain_encoder(
                     self.build,
                     ImageView(self.images["train"], _spread(len(self.benchmark.train), count)),

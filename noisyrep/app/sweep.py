@@ -15,7 +15,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +25,25 @@ from IPython.display import Image
 from matplotlib.figure import Figure
 
 from .experiment import Experiment, RunContext
-from .ledger import Record, duration, estimates, recorded, tabulate
+from .ledger import Record, check_data, duration, estimates, recorded, tabulate
 from .plan import check_names, choose, matching, plan, read_as, resolve
 from .workers import work_through
 from ..base.device import pick_device
 from ..base.endings import lack_of_space, writing
 from ..base.errors import InputError, first_line
-from ..base.files import check_writable, new_file, read_json, sweep_scratch, write_json
+from ..base.files import new_file, read_json, sweep_scratch, write_json
+from ..base.outputs import Output
 from ..base.ranks import StrandedError, from_all, from_first, own_device, rank, world_size
 
 # %% ../../nbs/8_app/14_sweep.ipynb #2c2b00c2
+def _is_early_figure(path: Path) -> bool:
+    "Figures carry our name, but for those beside the earliest records, which note no data."
+    records = path.parent.glob("runs/*/seed-*/result.json")
+    return b"Software\0Matplotlib" in path.read_bytes() and any(
+        b'\n  "data":' not in record.read_bytes() for record in records
+    )
+
+# %% ../../nbs/8_app/14_sweep.ipynb #05869a6b
 @dataclass(frozen=True)
 class Results:
     """The finished part of a table.
@@ -47,6 +56,7 @@ class Results:
     table: pd.DataFrame
     runs: Sequence[RunContext]
     folder: Path | None
+    _output: Output | None = field(default=None, repr=False, compare=False)
 
     def figure(
         self,
@@ -58,15 +68,20 @@ class Results:
         if self.folder is None:
             return None
         runs, path = matching(self.runs, only), self.folder / f"{name}.png"
+        if path.is_file() and _is_early_figure(path):
+            path.unlink()
+        Output(path, "experiment").check()
         if not runs:
             path.unlink(missing_ok=True)  # an older one would not belong to this table
             return None
         figure, png = Figure(figsize=(7, 4), layout="constrained"), io.BytesIO()
         rows = self.table["setting"].isin({run.setting.name for run in runs})
         draw(figure, Results(self.table[rows], runs, self.folder))
-        figure.savefig(png, format="png", dpi=110)
+        figure.savefig(png, format="png", dpi=110, metadata={"Software": "noisyrep"})
         with new_file(path) as scratch:
             scratch.write_bytes(png.getvalue())
+            if self._output:
+                self._output.restrict(scratch)
         return Image(png.getvalue())
 
 # %% ../../nbs/8_app/14_sweep.ipynb #3913c560
@@ -84,6 +99,13 @@ class _Table:
     def __init__(self, runs: Sequence[RunContext], out: Path, label: str, about: dict[str, Any]) -> None:
         self.runs, self.out, self.label, self.about = runs, out, label, about
         self.records: dict[Path, Record] = {}
+        inputs = {path for run in runs for path in (run.setting.data, *run.setting.inputs.values())}
+        self.output = Output(out, "experiment", list(inputs), is_folder=True)
+
+    def prepare(self) -> None:
+        self.output.make_folder()
+        (self.out / "runs").mkdir(exist_ok=True)
+        self.output.restrict(self.out / "runs")
 
     def finished(self) -> list[tuple[RunContext, Record]]:
         for run in self.runs:
@@ -96,16 +118,18 @@ class _Table:
         return replace(results, folder=None) if rank() else results
 
     def _write(self) -> Results:
-        self.out.mkdir(parents=True, exist_ok=True)
         with FileLock(self.out / ".results-lock"):
+            _check_folder(self.out, self.about["experiment"])
             finished = self.finished()
             table = tabulate(finished, self.label)
             with new_file(self.out / "results.csv") as scratch:
                 table.to_csv(scratch, index=False, float_format="%.7g")
+                self.output.restrict(scratch)
             seconds = round(sum(record["seconds"] for _, record in finished), 1)
             done = {"n_runs": len(self.runs), "n_finished": len(finished), "seconds": seconds}
             write_json(self.out / "experiment.json", self.about | done, _FORMAT)
-        return Results(table, [run for run, _ in finished], self.out)
+            self.output.restrict(self.out / "experiment.json")
+        return Results(table, [run for run, _ in finished], self.out, self.output)
 
 
 def _devices(experiment: Experiment, device: str | None, devices: str | Sequence[str] | None) -> list[str]:
@@ -123,12 +147,12 @@ def _devices(experiment: Experiment, device: str | None, devices: str | Sequence
 
 
 def _check_folder(out: Path, name: str) -> None:
-    check_writable(out, folder=True)
-    if (out / "experiment.json").exists():
-        if (other := read_json(out / "experiment.json", _FORMAT).get("experiment")) != name:
-            raise InputError(f"{out} holds the experiment {other}. Give {name} a folder of its own.")
-    elif (out / "results.csv").exists() and not (out / ".results-lock").exists():
-        raise InputError(f"{out} holds a results.csv that no experiment wrote. Choose another folder.")
+    Output(out, "experiment", is_folder=True).check()
+    for own in ("results.csv", "experiment.json"):
+        Output(out / own, "experiment").check()
+    about = out / "experiment.json"
+    if about.exists() and (other := read_json(about, _FORMAT).get("experiment")) != name:
+        raise InputError(f"{out} holds the experiment {other}. Give {name} a folder of its own.")
 
 
 def _list_runs(table: _Table, chosen: Sequence[RunContext], n_devices: int) -> None:
@@ -216,10 +240,12 @@ def sweep(
     runs = from_all(lambda: plan(experiment, values, out, preset, source, seed, trial))[0]
     chosen = choose(runs, only, seed, shard)
     table = _Table(runs, out, label, {"experiment": experiment.name, "preset": label, "parameters": values})
+    from_first(lambda: check_data(table.finished()))
     if dry_run:
         from_first(lambda: _list_runs(table, chosen, len(workers)))
         return Results(tabulate([], label), [], None)
     with writing(out):
+        from_first(table.prepare)
         return _do_runs(experiment, table, chosen, workers)
 
 # %% ../../nbs/8_app/14_sweep.ipynb #ee9a7229

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from importlib.metadata import version
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -28,6 +27,7 @@ from ..base.device import pick_device
 from ..base.endings import writing
 from ..base.errors import InputError
 from ..base.files import discard
+from ..base.outputs import Output
 from ..base.progress import log, warn
 from ..base.ranks import from_first, own_device, share_out, world_size
 from ..data.hashes import fingerprints
@@ -40,20 +40,24 @@ from ..training.names import find_method
 
 # %% ../../nbs/8_app/03ba_trainer.ipynb #23ca4e11
 CHECKPOINTS = ".noisyrep-checkpoints"
+_RECIPES = "0.1.0"  # the last release that changed what a plan trains
 
 
 @contextmanager
-def checkpoints(folder: Path) -> Iterator[Path]:
+def checkpoints(output: Output) -> Iterator[Path]:
     "Keep other trainings out of a folder, and yield the place for checkpoints."
+    folder = output.path
 
     def claim() -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        output.make_folder()
         try:
             held.enter_context(FileLock(folder / f"{CHECKPOINTS}-lock", timeout=0))
         except Timeout as error:
             raise InputError(
                 f"Another command is training in {folder}. Wait, or choose another --out."
             ) from error
+        (folder / CHECKPOINTS).mkdir(exist_ok=True)
+        output.restrict(folder / CHECKPOINTS)
 
     with ExitStack() as held, writing(folder):
         from_first(claim)
@@ -63,7 +67,7 @@ def checkpoints(folder: Path) -> Iterator[Path]:
 
 def digest(settings: object, *columns: np.ndarray) -> str:
     "A name for a training, from its settings and whole numbers that stand for its data."
-    identity = hashlib.sha256(repr((settings, version("noisyrep"))).encode())
+    identity = hashlib.sha256(repr((settings, _RECIPES)).encode())
     identity.update(np.array(columns, np.int64).tobytes())
     return identity.hexdigest()[:16]
 
@@ -107,6 +111,7 @@ FEWEST_TO_TRAIN = 20
 
 def until_stable(run: Callable[[Path], Any], settings: dict[str, Any], home: Path, name: str) -> Any:
     "Call `run` with a folder for its checkpoint, and lower `settings['lr']` for as long as it diverges."
+    from noisyrep.training.folder import OtherDataError
     from noisyrep.training.loop import DivergedError
     from noisyrep.training.state import DamagedStateError
 
@@ -114,11 +119,11 @@ def until_stable(run: Callable[[Path], Any], settings: dict[str, Any], home: Pat
         try:
             try:
                 return run(home / str(attempt))
-            except DamagedStateError:
+            except (DamagedStateError, OtherDataError):  # a row of the other half may change the scaling
                 if world_size() > 1:  # the other ranks got a plain InputError
                     raise
                 log.warning(
-                    f"The checkpoint in {home} is damaged, so this network is trained from the start."
+                    f"The checkpoint in {home} is damaged or of other data, so training starts afresh."
                 )
                 discard(home / str(attempt))
                 return run(home / str(attempt))

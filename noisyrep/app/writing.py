@@ -24,7 +24,8 @@ from .report import render_report
 from .run import RUN_FORMAT, Run
 from .sheet import QUEUE_COLUMNS, Sheet
 from .value_model import ValueModel
-from ..base.files import new_entries, write_json
+from ..base.files import write_json
+from ..base.outputs import Output
 from ..data.tables import write_csv
 
 # %% ../../nbs/8_app/03x_writing.ipynb #3f1f28c9
@@ -54,7 +55,7 @@ DROPPED = "dropped in review"
 
 
 def write_run(
-    folder: Path,
+    output: Output,
     reading: Reading,
     parts: tuple[Part, Part | None],  # of the training and the test data
     found: Conclusion,
@@ -70,16 +71,16 @@ def write_run(
     page = render_report(
         summary, table, sheet, preview or previews(train, reading.test, reading.reviews.examples)
     )
-    with new_entries(folder) as draft:
+    with output.draft() as draft:
         write_csv(table, draft / "labels.csv")
         write_json(draft / "summary.json", summary, RUN_FORMAT)
         model.save(draft / "model")
-        _details(reading, folder, summary).save(draft)
+        _details(reading, output.path, summary).save(draft)
         write_csv(found.queue[QUEUE_COLUMNS], draft / "details" / "queue.csv")
         write_csv(copies.drop(columns="row"), draft / "details" / "duplicates.csv")
         if found.test is not None:
             write_csv(_ranked(found.test), draft / "details" / "test_labels.csv")
         (draft / "report.html").write_text(page, encoding="utf-8", errors="backslashreplace")
-    run = Run(folder)
+    run = Run(output.path)
     _ = run.summary, run.labels, run.queue  # read now, as a later fit may replace the files
     return run

@@ -42,7 +42,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
             held.callback(
                 shutil.rmtree, folder := parent / f"{_SCRATCH}{uuid.uuid4().hex}", ignore_errors=True
             )
-            folder.mkdir()
+            folder.mkdir(0o700)
             try:
                 held.enter_context(FileLock(folder / ".lock", timeout=0))
             except (TimeoutError, FileNotFoundError):
@@ -193,4 +193,9 @@ def read_json(path: Path, newest: int) -> dict[str, Any]:
 def cache_folder() -> Path:
     "`$XDG_CACHE_HOME/noisyrep` on any system where that is set, else the system's usual place."
     chosen = os.environ.get("XDG_CACHE_HOME")
-    return Path(chosen) / "noisyrep" if chosen else user_cache_path("noisyrep")
+    folder = Path(chosen) / "noisyrep" if chosen else user_cache_path("noisyrep")
+    with suppress(OSError):  # whoever writes there says what is wrong
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
+    return folder

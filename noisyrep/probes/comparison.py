@@ -49,6 +49,7 @@ def compare_features(
     classes: np.ndarray,  # (n,) class numbers
     rng: np.random.Generator,
     deals: int | None = None,
+    leaked: Sequence[bool] = (),  # for each, whether it learned these very labels; then it is ranked last
 ) -> pd.DataFrame:  # best first, indexed by position in `features`
     "Each representation's accuracy and its gap to the best, with 95% intervals."
     n = len(classes)
@@ -58,10 +59,11 @@ def compare_features(
     middle = (accuracy * trials + z**2 / 2) / (trials + z**2)
     reach = z * np.sqrt(trials * accuracy * (1 - accuracy) + z**2 / 4) / (trials + z**2)
 
-    gaps, pairs = hits[accuracy.argmax()] - hits, max(1, len(hits) * (len(hits) - 1) // 2)
+    order = np.lexsort((-accuracy, leaked or [False] * len(hits)))
+    gaps, pairs = hits[order[0]] - hits, max(1, len(hits) * (len(hits) - 1) // 2)
     gap, variance = gaps.mean(axis=(1, 2)), gaps.var(axis=(1, 2)) + 1 / n  # agreeing on n rows is no proof
     doubt = stats.t.ppf(1 - 0.025 / pairs, n - 1) * np.sqrt(variance / trials)
-    doubt[accuracy.argmax()] = 0
+    doubt[order[0]] = 0
     table = {
         "accuracy": accuracy,
         "low": (middle - reach).clip(0, accuracy),
@@ -71,4 +73,4 @@ def compare_features(
         "gap_high": (gap + doubt).clip(max=1),
         "clearly_worse": gap > doubt,
     }
-    return pd.DataFrame(table).sort_values("accuracy", ascending=False, kind="stable")
+    return pd.DataFrame(table).iloc[order]

@@ -17,6 +17,8 @@ from filelock import FileLock, Timeout
 from ..base.endings import writing
 from ..base.errors import InputError
 from ..base.files import check_writable, new_file, sweep_scratch
+from ..base.outputs import Output
+from ..base.progress import log
 from ..base.ranks import from_first, rank
 from .state import load_state, save_state, save_tensors
 
@@ -24,6 +26,10 @@ from .state import load_state, save_state, save_tensors
 def kept_weights(snapshot: Mapping[str, Any]) -> dict[str, Any]:
     "The weights that a run would end with if it ended here."
     return snapshot["best"] or snapshot["parts"]["model"]
+
+
+class OtherDataError(InputError):
+    "A checkpoint is of other data."
 
 
 class TrainingFolder:
@@ -61,17 +67,26 @@ class TrainingFolder:
                     )
             return None
         stored = load_state(self.checkpoint)
-        for name, was in stored["settings"].items():
-            if (now := self.settings.get(name)) != was:
+        then, complete = stored["settings"], "the inputs" in stored["settings"]
+        for name in then | dict(self.settings) if complete else then:
+            was, now = then.get(name), self.settings.get(name)
+            if was != now and not ("." in name and None in (was, now)):
                 values = "" if name.startswith("the ") else f" ({was!r} there, {now!r} here)"
-                raise InputError(
+                raise (OtherDataError if name in ("the data", "the inputs") else InputError)(
                     f"{self.path} holds a run that differs in {name}{values}. "
                     "Use the same settings to resume it, or choose another out."
                 )
+        if not complete and "the inputs" in self.settings:
+            log.warning(
+                f"{self.checkpoint} is from a version that noted only a sample of the inputs. "
+                "If they or the model's settings have changed since, choose another out."
+            )
         self._publish(stored["snapshot"])
         return stored["snapshot"]
 
     def _publish(self, snapshot: Mapping[str, Any]) -> None:
+        for name in ("metrics.csv", "weights.safetensors"):
+            Output(self.path / name, "training").check()
         if snapshot["log"]:
             with new_file(self.path / "metrics.csv") as scratch:
                 pd.DataFrame(snapshot["log"]).to_csv(scratch, index=False)

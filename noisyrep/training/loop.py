@@ -9,7 +9,6 @@ from __future__ import annotations
 __all__ = ['DivergedError', 'Trained', 'train']
 
 # %% ../../nbs/6_training/04_loop.ipynb #a3734655
-import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -28,11 +27,12 @@ from ..base.device import pick_device
 from ..base.errors import InputError, some
 from ..base.progress import log, progress
 from ..base.ranks import own_device, world_size
-from ..data.labelled import Labelled, arguments, first_tensor, is_graph
+from ..data.labelled import Labelled, arguments, first_tensor
 from ..theory.tools import as_count
 from .callbacks import Callback, Journal, carry_on, make_learner, metric_name, own_randomness
 from .folder import TrainingFolder, kept_weights
 from .hardware import Autocast, DataParallel, go_apart, own_part
+from .identity import choice_name, run_identity
 from .state import load_weights
 
 # %% ../../nbs/6_training/04_loop.ipynb #2cd190f1
@@ -141,36 +141,6 @@ class _Targets(Callback):
         elif outputs.shape in (targets.shape, (*targets.shape, 1)):
             self.learn.yb = (targets.reshape(outputs.shape).to(outputs.dtype),)
 
-# %% ../../nbs/6_training/04_loop.ipynb #3c9b8986
-def _digest(*parts: object) -> str:
-    raw = (part.tobytes() if isinstance(part, np.ndarray) else str(part).encode() for part in parts)
-    return hashlib.sha256(b"|".join(raw)).hexdigest()[:16]
-
-
-def data_digest(data: Labelled) -> str:
-    "Of all targets, and of a sample of the inputs."
-    with own_randomness(torch.device("cpu"), seed=0):  # reading may augment
-        [inputs] = data.inputs(
-            [torch.linspace(0, len(data) - 1, 16, dtype=torch.float64).long()], torch.zeros(())
-        )
-    parts = [getattr(inputs, name, None) for name in ("x", "edge_index")] if is_graph(inputs) else [inputs]
-    sample = (part.numpy(force=True) for part in parts if isinstance(part, Tensor))
-    return _digest(data.targets.astype(float), *sample)
-
-
-def _network_digest(model: nn.Module) -> str:
-    shapes = [(name, tuple(each.shape), each.requires_grad) for name, each in model.named_parameters()]
-    return _digest(shapes, [type(part).__name__ for part in model.modules()])
-
-
-def _name(choice: Any) -> str:
-    if isinstance(choice, partial):
-        plain = {
-            key: value for key, value in choice.keywords.items() if isinstance(value, Real | str | tuple)
-        }
-        return f"{_name(choice.func)}({plain})"
-    return choice if isinstance(choice, str) else getattr(choice, "__name__", type(choice).__name__)
-
 # %% ../../nbs/6_training/04_loop.ipynb #afb0f72f
 class DivergedError(RuntimeError):
     "The loss or the weights stopped being finite. The model has the weights of the last good epoch."
@@ -233,20 +203,6 @@ def _check(
     if precision not in ("float32", "bf16"):
         raise InputError(f"Unknown precision {precision!r}. Use float32 or bf16.")
 
-
-def _identity(
-    model: nn.Module, parts: list[Labelled], factor: Callable[[float], float], callbacks: Sequence[Any]
-) -> dict[str, Any]:
-    "A name that starts with 'the' stands for a digest, which a message does not show."
-    own = [each.settings() for each in callbacks if hasattr(type(each), "settings")]
-    declared = {name: value for each in own for name, value in each.items()}
-    return declared | {
-        "the network": _network_digest(model),
-        "the data": declared.get("the data") or [data_digest(part) for part in parts],
-        "the schedule": _digest([f"{factor(step / 1000):.6g}" for step in range(1000)]),
-        "callbacks with a state": [_name(each) for each in callbacks if hasattr(type(each), "state_dict")],
-    }
-
 # %% ../../nbs/6_training/04_loop.ipynb #d59b5113
 def train(
     model: nn.Module,  # trained in place
@@ -278,7 +234,12 @@ def train(
     decay = {"weight_decay": weight_decay} if weight_decay or isinstance(optimiser, str) else {}
     epochs, size = as_count(epochs, "epochs"), as_count(batch_size, "batch_size")
     settings = {"epochs": epochs, "batch_size": size, "seed": as_count(seed, "seed", 0), "keep": keep}
-    settings |= {"loss": _name(loss), "optimiser": _name(optimiser), "lr": lr, "weight_decay": weight_decay}
+    settings |= {
+        "loss": choice_name(loss),
+        "optimiser": choice_name(optimiser),
+        "lr": lr,
+        "weight_decay": weight_decay,
+    }
     settings |= {"drop_last": bool(drop_last)}
     factor, place = schedule or (lambda _: 1.0), torch.device(pick_device(own_device(pick_device(device))))
     loss_function, make_optimiser = _named(loss, _LOSSES, "loss"), _named(optimiser, _OPTIMISERS, "optimiser")
@@ -292,9 +253,8 @@ def train(
         own = [weights for each in preparing for weights in each.prepare(model, parts[0])]
         folder, stored = None, None
         if out is not None:
-            folder = TrainingFolder(
-                Path(out).expanduser(), settings | _identity(model, parts, factor, callbacks)
-            )
+            settings |= run_identity(model, parts, factor, callbacks, loss=loss, optimiser=optimiser)
+            folder = TrainingFolder(Path(out).expanduser(), settings)
             stored = stack.enter_context(folder.claimed())
         done = len(stored["log"]) if stored else 0
         bar = stack.enter_context(progress((epochs - done) * len(loaders[0]), "Training", "batches"))

@@ -155,7 +155,9 @@ class Method(Callback):
     def settings(self) -> dict[str, Any]:
         "All that a resumed run must share with the stored one."
         rows = {"the trusted rows": digest_of(self.trusted), "the given labels": digest_of(self.given)}
-        return {"method": type(self).__name__} | asdict(self.options) | (rows if self.needs_trusted else {})
+        if not self.needs_trusted:
+            rows = {"the trusted rows": digest_of(self.trusted)} if self.trusted.any() else {}
+        return {"method": type(self).__name__} | asdict(self.options) | rows
 
 # %% ../../nbs/6_training/10_method.ipynb #30849a95
 def first_epochs(share: float, epochs: int) -> int:

@@ -23,7 +23,7 @@ from ..models.small_networks import Network
 from ..noise.down_sampling import balance_labels
 from ..theory.tools import Ints, Mask
 from .callbacks import Callback
-from .loop import data_digest
+from .identity import data_identity
 from .state import weights_digest
 
 # %% ../../nbs/6_training/08_paths.ipynb #a55536a3
@@ -55,11 +55,11 @@ class LearningPath(Callback):
         if start := networks[0] if encoder is None and self.frozen else encoder:
             for network in networks:
                 _start_from(network, start)
-        self.sources: list[str] = []  # of cached features, whose own digits depend on the hardware
+        self.sources: list[Labelled] = []  # of cached features, whose own digits depend on the hardware
         self.start = "" if path == "scratch" else weights_digest(networks[0].body)
 
     def settings(self) -> dict[str, Any]:
-        return {"path": self.chosen, "the encoder": self.start, "the data": self.sources}
+        return {"path": self.chosen, "the encoder": self.start} | data_identity(self.sources)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -86,7 +86,7 @@ class LearningPath(Callback):
     def cached(self, data: Labelled, device: str) -> tuple[Any, Any]:
         "The data, with features in place of its inputs."
         body = self.networks[0].body.to(device)
-        self.sources.append(data_digest(data))
+        self.sources.append(data)
         parts = share_out(
             lambda rows: represent(body, data, "", batch_size=128, rows=rows), np.arange(len(data))
         )
