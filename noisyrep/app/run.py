@@ -123,7 +123,7 @@ class Run:
 
         For numbers, the range from `low_95` to `high_95` takes the place of `confidence`.
         """
-        model, inputs = self._model, [data, labels, entry(self.folder, "model")]
+        model, inputs = self._model, [data, labels, entry(self.folder, "model"), self.folder / "labels.csv"]
         if target := None if out is None else Path(out).expanduser():
             Output(target, "prediction", inputs).check(".csv")
         examples = self._read(data, labels, id_column or model.id_column, label_column)

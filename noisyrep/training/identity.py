@@ -90,8 +90,8 @@ def _attributes(name: str, value: Any) -> Iterator[tuple[str, str]]:
     elif isinstance(value, Tensor):
         yield f"the {name}", _digest(*_arrays(value))
     elif isinstance(value, partial):
-        for key, each in {"func": value.func, **dict(enumerate(value.args)), **value.keywords}.items():
-            yield from _attributes(f"{name}.{key}", each)
+        for label, each in [("func", value.func), *enumerate(value.args), *value.keywords.items()]:
+            yield from _attributes(f"{name}.{label}", each)
     elif inspect.isfunction(value) and not str(value.__module__).startswith(("torch.", "noisyrep.")):
         code, outer = value.__code__, inspect.getclosurevars(value)
         constants = [each for each in (*code.co_consts, value.__defaults__) if _is_plain(each)]
