@@ -133,7 +133,8 @@ def test_an_audit_does_not_flatter_a_model_that_could_memorise_it(tmp_path):
 def test_a_folder_of_the_users_named_details_is_spared(table, tmp_path):
     run = noisyrep.fit(table, tmp_path / "run")
     (run.folder / "details" / "details.json").unlink()
-    with pytest.raises(InputError, match="not part of the run"):
+    (run.folder / "details" / "queue.csv").write_text("mine")
+    with pytest.raises(InputError, match="would be replaced"):
         noisyrep.fit(table, run.folder)
 
 
