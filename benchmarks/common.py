@@ -11,7 +11,7 @@ from cleanlab.classification import CleanLearning
 from sklearn.linear_model import LogisticRegression
 
 from noisyrep.base.device import cores
-from noisyrep.data.tables import write_csv
+from noisyrep.data.cells import write_csv
 
 RESULTS = Path(__file__).parent / "results"
 

@@ -12,13 +12,14 @@ from conftest import command
 from filelock import FileLock
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from samples import read_cells
 
 import noisyrep
 from noisyrep import InputError, export
 from noisyrep.app import export_images
 from noisyrep.base.progress import collect_warnings
-from noisyrep.data.examples import read_examples
-from noisyrep.data.tables import read_table, write_csv
+from noisyrep.data.cells import write_csv
+from noisyrep.data.votes import read_annotated
 
 STORED = Path(__file__).parent / "stored"
 
@@ -34,7 +35,7 @@ def reviews(path, *rows):
 
 
 def labels_of(data, labels=None, column="label"):
-    examples = read_examples(data, labels, "id", column)
+    examples = read_annotated(data, labels, "id", [column])[0]
     return dict(zip(examples.ids, examples.labels, strict=True))
 
 
@@ -74,7 +75,7 @@ def test_the_modes(run, table, blobs, tmp_path):
     ):
         done = export(run, out := tmp_path / f"clean{suffix}", mode=mode, min_confidence=0.5)
         assert labels_of(table, out, "kind") == expected
-        log = read_table(done.log, ["id"]).set_index("id")
+        log = read_cells(done.log, ["id"]).set_index("id")
         assert log.new_label.to_dict() == {k: v or "" for k, v in expected.items() if v != given[k]}
         assert log.loc["r0", ["old_label", "reason", "reviewer"]].tolist() == ["NA", "reviewed", "Ada"]
     sure = run.labels.set_index("id").p_suggested[list(suspects)]
@@ -87,7 +88,7 @@ def test_later_reviews_need_no_refit(run, tmp_path, monkeypatch):
     reviews(tmp_path / "later.csv", ("r1", "=new", ""), ("r2", "", "drop"))
     said = command("export run --out clean.tsv --trusted later.csv")
     assert "Wrote 119 examples" in said and "2 relabelled in review" in said
-    assert read_table(tmp_path / "clean.tsv").kind[:2].tolist() == ["007", "=new"]
+    assert read_cells(tmp_path / "clean.tsv").kind[:2].tolist() == ["007", "=new"]
     assert "'=new" in (tmp_path / "clean.tsv").read_text()
     said = command("predict run table.csv --out new.csv --label-column kind --id-column id")
     assert "24 of 120 labels look wrong" in said
@@ -106,8 +107,8 @@ def test_the_whole_table_changes_in_its_labels_alone(suffix, blobs, tmp_path):
     done = export(run, tmp_path / f"clean{suffix}", whole_table=True, trusted=trusted)
     table.loc[4, "label"] = 7
     expected = save(table[1:].reset_index(drop=True), tmp_path / f"expected{suffix}")
-    pd.testing.assert_frame_equal(found := read_table(done.path), read_table(expected), check_exact=True)
-    assert found.attrs == read_table(expected).attrs and done.changes.new_id.tolist() == ["", "3"]
+    pd.testing.assert_frame_equal(found := read_cells(done.path), read_cells(expected), check_exact=True)
+    assert found.attrs == read_cells(expected).attrs and done.changes.new_id.tolist() == ["", "3"]
     shutil.copy(expected, data)
     with pytest.raises(InputError, match="has no ids by which"):
         export(run, tmp_path / "again.csv", whole_table=True)
@@ -204,7 +205,7 @@ def test_stored_runs_export_their_labels(name, tmp_path):
     run = noisyrep.load(shutil.copytree(STORED / name, tmp_path / "run"))
     done = export(run, tmp_path / "clean.csv", mode="drop")
     kept = run.labels[~run.labels.flagged]
-    assert sorted(read_table(done.path).to_numpy().tolist()) == sorted(
+    assert sorted(read_cells(done.path).to_numpy().tolist()) == sorted(
         kept[["id", "given_label"]].to_numpy().tolist()
     )
 

@@ -13,13 +13,15 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from samples import read_cells
 
 from noisyrep import InputError
-from noisyrep.data.columns import encode_table, plan_columns, read_numbers
+from noisyrep.data.cells import write_csv
+from noisyrep.data.columns import encode_table, plan_columns
 from noisyrep.data.examples import read_examples
+from noisyrep.data.ids import match_ids
 from noisyrep.data.images import Unreadable, decode
-from noisyrep.data.labels import match_ids
-from noisyrep.data.tables import read_table, write_csv
+from noisyrep.data.notation import number_readings
 
 PIECES = [*"'=+-@\"1.e;,|\\/ \t\r\n\x1a\x1f\x85\xa0\ufeffxé字", "e\u0301", "id", "label", "sep=", "NA", "007"]
 names = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)
@@ -41,7 +43,7 @@ def folder(tmp_path_factory):
 @example([(" =1", "'=1"), ("\t'", "'"), ("a\r\n", "a\rb")])
 def test_our_files_read_back_and_hold_no_formula(folder, rows):
     write_csv(pd.DataFrame(rows, columns=["id", "label"]), path := folder / "own.csv")
-    assert list(read_table(path, ["id", "label"]).itertuples(index=False, name=None)) == rows
+    assert list(read_cells(path, ["id", "label"]).itertuples(index=False, name=None)) == rows
     with path.open(encoding="utf-8", newline="") as file:
         for cell in (cell for row in csv.reader(file) for cell in row if re.match(r" *[-=+@\t\r]", cell)):
             float(cell)
@@ -65,7 +67,7 @@ def test_every_dialect_gives_the_same_cells(folder, rows, delimiter, encoding, e
         csv.writer(line := io.StringIO(), delimiter=delimiter, quoting=quoting).writerow(row)
         lines.append(line.getvalue().removesuffix("\r\n"))
     (path := folder / "dialect.csv").write_bytes(end.join(lines).encode(encoding))
-    assert list(read_table(path, ["id", "label"]).itertuples(index=False, name=None)) == rows
+    assert list(read_cells(path, ["id", "label"]).itertuples(index=False, name=None)) == rows
 
 
 @settings(max_examples=40)
@@ -77,7 +79,7 @@ def test_numbers_read_alike_in_every_locale(cents, marks):
     local = str.maketrans({".": marks[0], ",": marks[1:]})
     text = pd.Series([f"{value / 100:,.2f}".translate(local) for value in cents])
     for usual in ".,":
-        assert read_numbers(text, usual) == pytest.approx(np.array(cents) / 100, rel=1e-12)
+        assert number_readings(text).values(usual) == pytest.approx(np.array(cents) / 100, rel=1e-12)
 
 
 paths = st.lists(st.sampled_from(["a", "b", "é", "1"]), min_size=1, max_size=3).map("/".join)

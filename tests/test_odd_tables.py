@@ -16,14 +16,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from openpyxl import Workbook
+from samples import read_cells
 
 import noisyrep
 from noisyrep import InputError
 from noisyrep.data import examples as examples_module
+from noisyrep.data.cells import write_csv
 from noisyrep.data.columns import Column, encode_table, plan_columns
 from noisyrep.data.examples import read_examples
-from noisyrep.data.labels import match_ids, read_labels
-from noisyrep.data.tables import read_table, write_csv
+from noisyrep.data.ids import match_ids
 
 
 @pytest.fixture
@@ -36,7 +37,7 @@ def file(tmp_path):
 
 
 def cells(path):
-    return read_table(path, ["id", "label"]).to_numpy().tolist()
+    return read_cells(path, ["id", "label"]).to_numpy().tolist()
 
 
 def features(data):
@@ -99,8 +100,8 @@ def test_what_cannot_be_read_rightly_is_refused(name, content, message, file):
 
 
 def test_a_blank_name_and_a_cell_that_reads_id_do_not_move_the_header(file):
-    assert list(read_table(file(",x\n0,5\n1,7\n"))) == ["column 1", "x"]
-    assert list(read_table(file("x,state\n1,OR\n3,ID\n"), ["id"])) == ["x", "state"]
+    assert list(read_cells(file(",x\n0,5\n1,7\n"))) == ["column 1", "x"]
+    assert list(read_cells(file("x,state\n1,OR\n3,ID\n"), ["id"])) == ["x", "state"]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +127,7 @@ def test_decimal_commas_in_ids_and_labels_stay_as_written(file):
 
 def test_a_plan_from_one_format_reads_another(file, tmp_path):
     plan = plan_columns(
-        read_table(file("x;on;flag;day;hue\n61,5;ja;yes;31.01.1970;Red\n70;ja;No;02.01.1970;Red\n"))
+        read_cells(file("x;on;flag;day;hue\n61,5;ja;yes;31.01.1970;Red\n70;ja;No;02.01.1970;Red\n"))
     )
     plan[1] = Column("on", "number", form=",")
     new = pd.DataFrame(
@@ -137,7 +138,7 @@ def test_a_plan_from_one_format_reads_another(file, tmp_path):
     new.to_parquet(tmp_path / "n.parquet")
     new.to_json(tmp_path / "n.jsonl", orient="records", lines=True, date_format="iso")
     for path in tmp_path.glob("n.*"):
-        assert encode_table(read_table(path), plan).tolist() == [[61.125, 1, 0, 1, 2.25, 1]], path.name
+        assert encode_table(read_cells(path), plan).tolist() == [[61.125, 1, 0, 1, 2.25, 1]], path.name
 
 
 def test_dates_that_rule_out_the_trained_order_are_all_read_the_other_way(caplog):
@@ -235,10 +236,10 @@ def test_numbers_are_written_in_full_and_chances_short(tmp_path):
     values = [1234567.891, 1 / 3, 1e-20, np.nan, 12345678901.0]
     table = pd.DataFrame({"x": values, "p_wrong": 1 / 3, "ok": pd.array([True, None, False, True, True])})
     write_csv(table, path := tmp_path / "t.csv")
-    assert read_table(path).x.tolist() == ["1234567.891", repr(1 / 3), "1e-20", "", "12345678901"]
+    assert read_cells(path).x.tolist() == ["1234567.891", repr(1 / 3), "1e-20", "", "12345678901"]
     assert path.read_text().splitlines()[2] == "0.3333333333333333,0.333333,"
     write_csv(table, path, digits=3)
-    assert read_table(path).x[1] == "0.333"
+    assert read_cells(path).x[1] == "0.333"
 
 
 NFD = unicodedata.normalize("NFD", "é.png")

@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from samples import read_cells
 
 import noisyrep
 from noisyrep import InputError
+from noisyrep.data.cells import write_csv
 from noisyrep.data.examples import read_examples
 from noisyrep.data.images import Unreadable, decode
-from noisyrep.data.tables import read_table, write_csv
 
 TABLE = pd.DataFrame(
     {"id": ["01", "02", "03"], "size": [1.5, 2000.25, np.nan], "label": ["NA", "é, è", "007"]}
@@ -58,7 +59,7 @@ names = st.text(st.sampled_from("'=+-@\"1.e;, \nxé字"), min_size=1, max_size=6
 def test_written_names_come_back_unchanged(tmp_path_factory, values):
     path = tmp_path_factory.getbasetemp() / "names.csv"
     write_csv(pd.DataFrame({"id": values, "label": values}), path)
-    assert read_table(path, ["id"]).label.tolist() == values
+    assert read_cells(path, ["id"]).label.tolist() == values
     assert not pd.read_csv(path, dtype=str).label.str.match("[=@]").any()
 
 
@@ -72,12 +73,12 @@ def test_row_numbers_and_ids_never_become_features(tmp_path):
 
 def test_a_cell_that_reads_id_is_not_the_header(tmp_path):
     (tmp_path / "t.csv").write_text("a,b,state\n1,2,OR\n3,5,ID\n4,1,ID\n")
-    assert list(read_table(tmp_path / "t.csv", ["id", "label"])) == ["a", "b", "state"]
+    assert list(read_cells(tmp_path / "t.csv", ["id", "label"])) == ["a", "b", "state"]
 
 
 def test_rows_swallowed_by_a_stray_quote_are_reported(tmp_path, caplog):
     (tmp_path / "t.tsv").write_text('id\tnote\n1\t"big\n2\tfine\n3\t12"\n')
-    read_table(tmp_path / "t.tsv")
+    read_cells(tmp_path / "t.tsv")
     assert "swallows 2 rows" in caplog.text
 
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
+from samples import read_cells
 from test_report import made_up, opened, written
 
 import noisyrep
 from noisyrep.app import report
 from noisyrep.app.previews import Previews
-from noisyrep.data.tables import read_table, write_csv
+from noisyrep.data.cells import write_csv
 
 PETS = ["cat", "dog", "fox", "owl"]
 
@@ -69,7 +70,7 @@ def test_a_refit_honours_each_decision(context, blobs, tmp_path):
     press(page, "k")
     file = saved(page, tmp_path)
 
-    rows = read_table(file).set_index("id")
+    rows = read_cells(file).set_index("id")
     assert rows.decision.to_dict() == dict.fromkeys(
         [accepted.id, kept.id, picked.id, named.id, audited], "label"
     ) | {dropped.id: "drop", unsure.id: "unsure"}
@@ -90,7 +91,7 @@ def test_a_refit_honours_each_decision(context, blobs, tmp_path):
     press(page, "u")
     page.reload()
     assert page.inner_text("#tally") == "1 decision, 1 not saved"
-    assert sorted(read_table(saved(page, tmp_path)).id) == sorted([*rows.index, unsaved])
+    assert sorted(read_cells(saved(page, tmp_path)).id) == sorted([*rows.index, unsaved])
 
 
 def test_names_stay_text_on_a_narrow_screen(context, tmp_path):
@@ -109,7 +110,7 @@ def test_names_stay_text_on_a_narrow_screen(context, tmp_path):
     assert page.locator("img, dt b, main script").count() == 0 and page.title() == "Label report: made up"
 
     file = saved(page, tmp_path)
-    write_csv(rows := read_table(file), tmp_path / "ours.csv")
+    write_csv(rows := read_cells(file), tmp_path / "ours.csv")
     assert rows.id.tolist() == rows.label.tolist() == names
     theirs, ours = (pd.read_csv(path, dtype=str, na_filter=False) for path in (file, tmp_path / "ours.csv"))
     assert theirs.equals(ours) and theirs.label[2].startswith("'=SUM")
@@ -140,7 +141,7 @@ def test_filters_the_audit_and_the_overview(context, tmp_path):
     press(page, "ArrowRight ArrowRight u Enter")
     assert current(page) == "row 4" and page.is_visible("#card")
     page.click("[data-do=drop]")
-    assert read_table(saved(page, tmp_path))[["id", "label", "decision"]].to_numpy().tolist() == [
+    assert read_cells(saved(page, tmp_path))[["id", "label", "decision"]].to_numpy().tolist() == [
         ["row 0", "fox", "label"],
         ["row 2", "fox", "label"],
         ["row 3", "", "unsure"],
@@ -156,7 +157,7 @@ def test_thousands_of_classes_and_numbers_are_typed(context, tmp_path):
     enter(page, "p", "egret")
     assert page.is_visible("#picker")  # a failed search makes no class
     press(page, "ArrowDown Enter")
-    assert read_table(saved(page, tmp_path)).label.tolist() == ["Héron 2999", "Héron 17", "egret"]
+    assert read_cells(saved(page, tmp_path)).label.tolist() == ["Héron 2999", "Héron 17", "egret"]
 
     page.goto(written(tmp_path / "b.html", *made_up([0.123456789, 20 / 3], task="regression")).as_uri())
     press(page, "r a ArrowRight k")
@@ -165,7 +166,7 @@ def test_thousands_of_classes_and_numbers_are_typed(context, tmp_path):
         assert page.is_visible("#picker")
         press(page, "Escape")
     enter(page, "p", "-2,5")
-    assert read_table(saved(page, tmp_path)).label.tolist() == ["6.667", "0.123456789", "-2.5"]
+    assert read_cells(saved(page, tmp_path)).label.tolist() == ["6.667", "0.123456789", "-2.5"]
 
 
 def test_tabs_share_decisions_and_data_sets_do_not(context, tmp_path):
@@ -177,7 +178,7 @@ def test_tabs_share_decisions_and_data_sets_do_not(context, tmp_path):
     press(second, "r ArrowRight d")
     for page in (first, second):
         expect(page.locator("#tally")).to_have_text("2 decisions, 2 not saved")
-    assert read_table(saved(first, tmp_path)).set_index("split").decision.to_dict() == {
+    assert read_cells(saved(first, tmp_path)).set_index("split").decision.to_dict() == {
         "train": "label",
         "test": "drop",
     }
@@ -189,7 +190,7 @@ def test_tabs_share_decisions_and_data_sets_do_not(context, tmp_path):
         assert first.inner_text("#done").startswith("0 of 12")
 
     # A second reviewer disputes the saved answer, and a new decision replaces both.
-    earlier = read_table(tmp_path / "trusted.csv")
+    earlier = read_cells(tmp_path / "trusted.csv")
     earlier = pd.concat([earlier, earlier[:1].assign(label="owl", reviewer="Bo")])
     answers = [{"reviewer": "", "answer": "dog"}, {"reviewer": "Bo", "answer": "owl"}]
     summary["conflicts"] = [{"id": "row 0", "split": "train", "answers": answers}]
@@ -197,7 +198,7 @@ def test_tabs_share_decisions_and_data_sets_do_not(context, tmp_path):
     first.reload()
     assert "Bo: owl" in first.inner_text("#answers")
     press(first, "k")
-    assert read_table(saved(first, tmp_path)).set_index("id").label.tolist() == ["", "cat"]
+    assert read_cells(saved(first, tmp_path)).set_index("id").label.tolist() == ["", "cat"]
 
 
 def test_a_full_store_and_a_full_page_are_announced(context, tmp_path, monkeypatch):
@@ -212,4 +213,4 @@ def test_a_full_store_and_a_full_page_are_announced(context, tmp_path, monkeypat
     press(page, "k")
     assert page.is_visible("#no-storage")
     file = saved(page, tmp_path)
-    assert (file.name, read_table(file).label.tolist()) == ("trusted-new.csv", ["dog", "dog"])
+    assert (file.name, read_cells(file).label.tolist()) == ("trusted-new.csv", ["dog", "dog"])

@@ -70,6 +70,25 @@ _Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the s
 _Device = Annotated[
     str | None, typer.Option(metavar="D", help="cpu, cuda or cuda:N. [default: the best present]")
 ]
+_Encoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Of text that is not Unicode, such as cp1250. [default: cp1252]"),
+]
+_Sheet = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The workbook's sheet, if several could be meant.")
+]
+_Decimal = Annotated[
+    str | None, typer.Option(metavar=".|,", help="The decimal mark, if a table does not show it.")
+]
+_DateOrder = Annotated[
+    str | None, typer.Option(metavar="dmy|mdy", help="Day or month first, if a table does not show it.")
+]
+_Unlabelled = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="VALUE", help="A label that stands for none. May be repeated. With '', all are classes."
+    ),
+]
 _REASONS = {"reviewed": "relabelled in review", "confident": "relabelled by the model"}
 
 
@@ -189,6 +208,11 @@ def _fit(
     ] = "classification",
     device: _Device = None,
     seed: _Seed = 0,
+    unlabelled: _Unlabelled = None,
+    encoding: _Encoding = None,
+    sheet: _Sheet = None,
+    decimal: _Decimal = None,
+    date_order: _DateOrder = None,
 ) -> None:
     "Fit a model, rank the wrong labels and write a report."
     from noisyrep.app.pipeline import fit
@@ -212,6 +236,11 @@ def _fit(
         down_sample=down_sample,
         augment=augment,
         task=task,
+        unlabelled=unlabelled,
+        encoding=encoding,
+        sheet=sheet,
+        decimal=decimal,
+        date_order=date_order,
         device=device,
         seed=seed,
     )
@@ -235,6 +264,11 @@ def _predict(
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
     device: _Device = None,
+    unlabelled: _Unlabelled = None,
+    encoding: _Encoding = None,
+    sheet: _Sheet = None,
+    decimal: _Decimal = None,
+    date_order: _DateOrder = None,
 ) -> None:
     "Predict for new data, and check its labels if it has any."
     from noisyrep.app.run import load
@@ -248,6 +282,11 @@ def _predict(
         label_column=label_column,
         id_column=id_column,
         probabilities=probabilities,
+        unlabelled=unlabelled,
+        encoding=encoding,
+        sheet=sheet,
+        decimal=decimal,
+        date_order=date_order,
         device=device,
     )
     print(f"Wrote {len(table):,} predictions to {out}")
@@ -289,6 +328,10 @@ def _export(
     precision: Annotated[
         str | None, typer.Option(metavar="NAME", help="Of a model: float32 or int8. [default: the run's]")
     ] = None,
+    encoding: _Encoding = None,
+    sheet: _Sheet = None,
+    decimal: _Decimal = None,
+    date_order: _DateOrder = None,
 ) -> None:
     "Write the corrected data with a log of changes, or the model as ONNX."
     from noisyrep.app.exporting import export
@@ -305,6 +348,10 @@ def _export(
         data=data,
         whole_table=whole_table,
         precision=precision,
+        encoding=encoding,
+        sheet=sheet,
+        decimal=decimal,
+        date_order=date_order,
     )
     if done.changes is None:
         print(f"Wrote the model to {out} ({done.path.stat().st_size / 1e6:,.1f} MB)")
@@ -324,11 +371,25 @@ def _embed(
     encoder: _Encoder = None,
     image_size: _ImageSize = None,
     device: _Device = None,
+    encoding: _Encoding = None,
+    sheet: _Sheet = None,
+    decimal: _Decimal = None,
+    date_order: _DateOrder = None,
 ) -> None:
     "Write the features of images, with their ids and labels."
     from noisyrep.app.pipeline import embed
 
-    features, _ = embed(data, out, encoder=encoder, image_size=image_size, device=device)
+    features, _ = embed(
+        data,
+        out,
+        encoder=encoder,
+        image_size=image_size,
+        device=device,
+        encoding=encoding,
+        sheet=sheet,
+        decimal=decimal,
+        date_order=date_order,
+    )
     print(f"Wrote {features.shape[1]:,} features of {len(features):,} examples to {out}")
 
 
@@ -351,6 +412,10 @@ def _pretrain(
     image_size: _ImageSize = None,
     device: _Device = None,
     seed: _Seed = 0,
+    encoding: _Encoding = None,
+    sheet: _Sheet = None,
+    decimal: _Decimal = None,
+    date_order: _DateOrder = None,
 ) -> None:
     "Train an encoder on images that need no labels."
     from noisyrep.app.pretraining import pretrain
@@ -365,6 +430,10 @@ def _pretrain(
         image_size=image_size,
         device=device,
         seed=seed,
+        encoding=encoding,
+        sheet=sheet,
+        decimal=decimal,
+        date_order=date_order,
     )
     if rank():
         return
@@ -391,6 +460,11 @@ def _probe(
     image_size: _ImageSize = None,
     device: _Device = None,
     seed: _Seed = 0,
+    unlabelled: _Unlabelled = None,
+    encoding: _Encoding = None,
+    sheet: _Sheet = None,
+    decimal: _Decimal = None,
+    date_order: _DateOrder = None,
 ) -> None:
     "Rank encoders and runs by how well they predict trusted labels."
     from noisyrep.app.probing import probe
@@ -406,6 +480,11 @@ def _probe(
         image_size=image_size,
         device=device,
         seed=seed,
+        encoding=encoding,
+        sheet=sheet,
+        decimal=decimal,
+        date_order=date_order,
+        unlabelled=unlabelled,
     )
     print(f"Accuracy of a linear probe on {table.n_trusted[0]:,} trusted labels, with 95% intervals")
     for row in table.itertuples():

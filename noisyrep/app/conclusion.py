@@ -27,7 +27,7 @@ from ..probes.plain import fit_plain
 class Part:
     "The usable examples of the training or the test data."
 
-    reviews: pd.DataFrame  # with `row`, the position among all that were read
+    reviews: pd.DataFrame  # with `row`, the position among all that were read; test data also with `copied`
     fixed: np.ndarray
     x: np.ndarray | None = None  # for test data, what the model's head takes
 

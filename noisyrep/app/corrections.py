@@ -5,137 +5,68 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/8_app/08b_corrections.ipynb #809c206d
+# %% ../../nbs/8_app/08b_corrections.ipynb #d29f0263
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .details import Details, picture_paths
-from .run import Run
-from .value_model import ValueModel, as_floats, plain_numbers
+from .present import Source
 from ..base.errors import InputError, some
 from ..base.progress import warn
-from ..data.examples import read_examples, require_distinct, splits
-from ..data.hashes import content_hashes
-from ..data.labels import label_array, spelling_variants
+from ..data.labels import as_classes, as_floats
 from ..data.reviews import read_reviews
 
-# %% ../../nbs/8_app/08b_corrections.ipynb #acc3b16e
-def _verdicts(run: Run) -> pd.DataFrame:
-    "`labels.csv`, with labels as text even if they are numbers."
-    texts = {name: label_array(run.labels[name]) for name in ("given_label", "suggested_label")}
-    return run.labels.assign(**{name: pd.Series(text, dtype=object) for name, text in texts.items()})
-
-
-def _rebuilt(run: Run, data: Path | None) -> Details:
-    model, skipped = run._model, {entry["id"]: entry["reason"] for entry in run.summary["skipped"]}
-    given = dict(zip(run.labels.id, _verdicts(run).given_label, strict=True))
-    ids = sorted([*given, *skipped], key=lambda name: (len(name) * name.isdigit(), name))
-    rows = pd.DataFrame({"split": "train", "id": ids, "hash": "", "path": "", "source": "", "reviewer": ""})
-    pictures = model.inputs.encoder or model.inputs.takes_pictures
-    kind = "images" if pictures else "table" if model.inputs.columns else "features"
-    if data:
-        examples = read_examples(data, None, model.id_column, model.label_column)
-        require_distinct(examples.ids)
-        if not rows.id.isin(examples.ids).any():
-            raise InputError(f"{data} has none of the run's examples, such as {some(ids, 3)}. Check --data.")
-        for name, values in (("hash", content_hashes(examples)), ("path", picture_paths(examples, data))):
-            rows[name] = rows.id.map(dict(zip(examples.ids, values, strict=True))).fillna("")
-        if not run.summary["settings"].get("labels"):
-            given = dict(zip(examples.ids, examples.labels, strict=True)) | given
-    reasons = pd.Series([skipped.get(name, "") for name in ids])
-    dropped = reasons == "dropped in review"
-    rows["given_label"], rows["trusted_label"] = pd.Series(map(given.get, ids), dtype=object), None
-    return Details(
-        rows.assign(decision=np.where(dropped, "drop", ""), skipped=reasons.mask(dropped, "")), kind, {}
+# %% ../../nbs/8_app/08b_corrections.ipynb #99852aad
+def _trusted_labels(new: pd.DataFrame, source: Source) -> np.ndarray:
+    labels = new.trusted_label.to_numpy(object)
+    if source.format.quantities:
+        if (odd := (new.decision == "label") & np.isnan(values := as_floats(labels))).any():
+            raise InputError(
+                f"The trusted labels of {some(new.id[odd])} are not numbers. Mend them, or mark them unsure."
+            )
+        return np.where(values == as_floats(new.given_label), new.given_label, labels)
+    labels = as_classes(
+        labels, classes := {*source.classes, *new.given_label.dropna()}, source.format.unlabelled
     )
-
-
-@dataclass(frozen=True)
-class Source:
-    "The data of a run, as it was read and where it is now."
-
-    run: Run
-    details: Details
-    moved: dict[str, Path]  # the splits that `--data` gives
-    recorded: bool  # whether the run has details of its own
-
-    @classmethod
-    def of(cls, run: Run, data: Path | None) -> "Source":
-        "With `data` in place of what the run was fitted on."
-        if data and not data.exists():
-            raise InputError(f"There is no file or folder {data}. Check --data.")
-        parts = None if not data or run.summary["settings"].get("labels") else splits(data)
-        places = zip(("train", "test"), parts or (data, None), strict=True)
-        moved, details = {split: place for split, place in places if place}, Details.load(run.folder)
-        return cls(run, details or _rebuilt(run, moved.get("train")), moved, details is not None)
-
-    def find(self, split: str) -> Path | None:
-        "The folder or file of a split, if it can be found."
-        return self.moved.get(split) or self.details.find(split, self.run.folder)
-
-    def lost(self) -> InputError:
-        "What to say if the training data is needed and cannot be found."
-        if place := self.moved.get("train"):
-            return InputError(f"{place} holds none of the run's examples. Check --data.")
-        place = (self.details.places.get("train") or {}).get("absolute")
-        cause = f"The data is no longer at {place}" if place else "The run does not say where its data is"
-        return InputError(f"{cause}. Give it as --data, or export the labels alone with --out labels.csv.")
-
-# %% ../../nbs/8_app/08b_corrections.ipynb #2ff14139
-def _as_classes(new: pd.DataFrame, old: pd.DataFrame) -> list[str | None]:
-    joined = spelling_variants(new[["given_label", "trusted_label"]].to_numpy(object).ravel())
-    labels = [joined.get(name, name) for name in new.trusted_label]
-    if unknown := set(labels) - {None, *old.given_label, *old.trusted_label}:
+    if unknown := set(labels) - {None, *classes}:
         warn(f"These trusted labels are new to the data, and become classes: {some(sorted(unknown))}.")
     return labels
 
 
-def _as_values(new: pd.DataFrame, mark: str) -> list[str | None]:
-    labels = new.trusted_label.to_numpy(object, copy=True)
-    pointed = new.trusted_label.fillna("").str.fullmatch(r"[^,]*\.[^,]*").to_numpy(bool)
-    for rows, own in ((pointed, "."), (~pointed & pd.notna(labels), mark)):  # the report writes points
-        if rows.any():
-            labels[rows] = plain_numbers(labels[rows], "trusted labels", own)[0]
-    values = as_floats(labels)
-    if (odd := (new.decision == "label") & np.isnan(values)).any():
-        raise InputError(
-            f"The trusted labels of {some(new.id[odd])} are not numbers. Mend them, or mark them unsure."
-        )
-    return np.where(values == as_floats(new.given_label), new.given_label, labels).tolist()
-
-
-def _reviewed(source: Source, trusted: Sequence[Path]) -> pd.DataFrame:
-    rows, summary = source.details.examples.copy(), source.run.summary
-    disputed = [(conflict["split"], conflict["id"]) for conflict in summary.get("conflicts", [])]
-    rows.loc[pd.MultiIndex.from_frame(rows[["split", "id"]]).isin(disputed), "decision"] = "unsure"
-    if not trusted:
-        if not source.recorded and summary.get("n_trusted"):
-            warn("This run does not say which labels were trusted. To apply them, give them as --trusted.")
-        return rows
-    known, images = rows[["split", "id", "hash", "given_label"]], source.details.kind == "images"
-    new = read_reviews(trusted, known, source.run._model.id_column, images).examples
+def _reviewed(source: Source, rows: pd.DataFrame, trusted: Sequence[Path]) -> pd.DataFrame:
+    known = rows[rows.place >= 0]
+    train, test = (source.examples(split) for split in ("train", "test"))
+    assert train
+    earlier = source.details.examples.query("split == 'train'").hash
+    listed = known[["split", "id", "hash", "given_label"]].reset_index(drop=True)
+    new = read_reviews(
+        trusted, train, test, source.run._model.id_column, source.format, listed, earlier
+    ).examples
+    new["trusted_label"] = pd.Series(_trusted_labels(new, source), dtype=object)
+    new.loc[(new.decision == "label") & new.trusted_label.isna(), "decision"] = ""
     new.loc[new.disputed, "decision"] = "unsure"
-    model = source.run._model
-    labels = _as_values(new, model.decimal) if isinstance(model, ValueModel) else _as_classes(new, rows)
-    new["trusted_label"] = pd.Series(labels, dtype=object)
-    for name in ("decision", "trusted_label", "reviewer"):
-        rows[name] = pd.Series(np.where(new.decision != "", new[name], rows[name]), dtype=object)
+    new = new.set_axis(known.index)[(new.decision != "").to_numpy(bool)]
+    rows = rows.astype(dict.fromkeys(names := ["decision", "trusted_label", "reviewer"], object))
+    rows.loc[new.index, names] = new[names].to_numpy(object)
     return rows
+
+# %% ../../nbs/8_app/08b_corrections.ipynb #7fbb389f
+def noted(rows: pd.DataFrame, where: pd.Series, note: str | pd.Series) -> pd.DataFrame:
+    "With a further reason for some examples to be in the log."
+    return rows.assign(reason=rows.reason.mask(where, (rows.reason + "; " + note).str.removeprefix("; ")))
 
 
 def judged_examples(source: Source, trusted: Sequence[Path]) -> pd.DataFrame:
-    "Every example with its review and, for the training data, the run's verdict."
-    rows, verdicts = _reviewed(source, trusted), _verdicts(source.run)
-    verdicts = verdicts.drop(columns="given_label").assign(split="train")
-    rows = rows.merge(
-        verdicts[["split", "id", "suggested_label", "p_wrong", "p_suggested", "flagged"]], how="left"
-    )
-    return rows.assign(flagged=rows.flagged.eq(True), altered=False)
+    "Every example as it is now, with its review and, for the training data, the run's verdict."
+    rows = pd.concat(map(source.rows, source.details.examples.split.unique()), ignore_index=True)
+    if trusted:
+        rows = _reviewed(source, rows, trusted)
+    elif not source.recorded and source.run.summary.get("n_trusted"):
+        warn("This run does not say which labels were trusted. To apply them, give them as --trusted.")
+    return rows.assign(decision=rows.decision.mask(rows.relabelled | (rows.place < 0), "unsure"))
 
 # %% ../../nbs/8_app/08b_corrections.ipynb #3fa5c16b
 MODES = ("reviewed", "confident", "drop")
@@ -158,10 +89,25 @@ def corrected(rows: pd.DataFrame, mode: str, min_confidence: float) -> pd.DataFr
         new_id=rows.id.mask(cases[1] | cases[3], ""),
     )
 
-
-def noted(rows: pd.DataFrame, where: pd.Series, note: str | pd.Series) -> pd.DataFrame:
-    "With a further reason for some examples to be in the log."
-    return rows.assign(reason=rows.reason.mask(where, (rows.reason + "; " + note).str.removeprefix("; ")))
+# %% ../../nbs/8_app/08b_corrections.ipynb #3cc1e0a8
+def with_history(rows: pd.DataFrame) -> pd.DataFrame:
+    "Corrected examples, with a note on each that is not as it was fitted. Those that are gone are not kept."
+    gone, was = (
+        rows.place < 0,
+        "relabelled since the fit: was " + rows.fitted_label.fillna("unlabelled").astype(str),
+    )
+    for where, note, said in (
+        (gone, "missing", "are no longer in the data"),
+        (rows.added, "added since the fit", "are new, and keep their labels unchecked"),
+        (rows.relabelled, was, "have been relabelled since the fit, and keep their present labels"),
+        (rows.altered, "changed since the fit", "have changed since the fit, and get no fix from the model"),
+    ):
+        if where.any():
+            warn(f"{where.sum():,} examples {said}: {some(rows.id[where])}.")
+            rows = noted(rows, where, note)
+    return rows.assign(
+        kept=rows.kept & ~gone, new_id=rows.new_id.mask(gone, ""), label=rows.label.mask(gone, None)
+    )
 
 
 def change_log(rows: pd.DataFrame) -> pd.DataFrame:

@@ -22,7 +22,7 @@ from ..base.outputs import Output
 from ..base.progress import collect_warnings
 from ..data.examples import Examples
 from ..data.labels import label_array
-from ..data.reviews import catalogue, read_reviews
+from ..data.reviews import read_reviews
 
 # %% ../../nbs/8_app/05_demo.ipynb #00ca462e
 _LOOKS_LIKE = np.array([6, 7, 7, 8, 9, 6, 5, 1, 3, 4])
@@ -54,7 +54,7 @@ def run_demo(folder: Path) -> str:
         "seed": 0,
     }
     with collect_warnings() as warnings:
-        reading = Reading(train, test, read_reviews([], catalogue(train, test), "id", images=False))
+        reading = Reading(train, test, read_reviews([], train, test))
         run = fit_examples(reading, output, Inputs(), settings, warnings, preview)
 
     flagged = run.labels[run.labels.flagged]

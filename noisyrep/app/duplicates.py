@@ -70,7 +70,7 @@ def list_duplicates(
 
 
 def summarise_duplicates(table: pd.DataFrame) -> dict[str, int]:
-    "Count the groups and their examples, and warn of the groups that are conflicts or leaks."
+    "Count the groups and their examples, and warn of the groups whose labels conflict."
     conflicts, leaks = table[table.conflict], table[table.leak]
     if len(conflicts):
         first = conflicts.dropna(subset="given_label").drop_duplicates(["group", "given_label"])
@@ -79,14 +79,27 @@ def summarise_duplicates(table: pd.DataFrame) -> dict[str, int]:
             f"{conflicts.group.nunique():,} groups of copies have conflicting labels: {some(pairs, 3)}. "
             "Give each group one label."
         )
-    if len(tested := leaks.id[leaks.split == "test"]):
-        warn(
-            f"{len(tested):,} test examples have a copy in the training data, which flatters the test "
-            f"accuracy: {some(tested, 3)}. Remove them from one of the two."
-        )
     return {
         "n_groups": int(table.group.nunique()),
         "n_examples": len(table),
         "n_conflicts": int(conflicts.group.nunique()),
         "n_leaks": int(leaks.group.nunique()),
     }
+
+# %% ../../nbs/8_app/02t_duplicates.ipynb #6ee0c775
+def copied_from_training(copies: pd.DataFrame, train: Split, test: Split, images: bool) -> np.ndarray:
+    "Which test examples are copies of training examples. Both splits need their hashes and rows."
+    own, hashes = copies[copies.split == "train"], pd.Series(train.hashes)
+    leaked = np.isin(np.asarray(test.rows), copies.row[copies.leak & (copies.split == "test")])
+    equal = pd.Series(test.hashes).isin(hashes).to_numpy()
+    found = np.zeros(len(equal), bool)
+    for alike, usual in (
+        (leaked, own.group.duplicated(keep=False).sum() / len(hashes)),
+        (equal, hashes.duplicated(keep=False).mean()),
+    ):
+        if images or usual < 0.05 or alike.mean() > usual + 3 * np.sqrt(usual * (1 - usual) / len(alike)):
+            found |= alike
+    if found.any():
+        names = some((test.ids[row] for row in np.flatnonzero(found).tolist()), 3)
+        warn(f"{found.sum():,} test examples have a copy in the training data, and are not scored: {names}.")
+    return found

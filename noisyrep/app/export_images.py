@@ -15,55 +15,14 @@ from collections.abc import Iterable
 from itertools import count
 from pathlib import Path, PurePosixPath
 
-import numpy as np
 import pandas as pd
 
 from .corrections import noted
 from ..base.errors import some
 from ..base.progress import progress, warn
-from ..data.examples import Examples
-from ..data.hashes import content_hashes
-from ..data.images import find_images
-from ..data.tables import write_csv
-
-# %% ../../nbs/8_app/08d_export_images.ipynb #32ac5797
-def _hashes(files: list[Path]) -> list[str]:
-    found: list[str] = []
-    with progress(len(files), "Checking", "images") as bar:
-        for start in range(0, len(files), 256):
-            block = files[start : start + 256]
-            found += content_hashes(Examples([""] * len(block), np.full(len(block), None), [*block])).tolist()
-            bar.update(len(block))
-    return found
-
-
-def _can_be_read(file: Path) -> bool:
-    return os.path.isfile(file) and os.access(file, os.R_OK)
-
-
-def find_files(rows: pd.DataFrame, place: Path | None, everything: bool) -> pd.DataFrame:
-    "The examples with their `file`, or None, and whether it was `altered` since the fit."
-    root = Path() if place is None else place if place.is_dir() else place.parent
-    files = [root / name if name and (place or os.path.isabs(name)) else None for name in rows.path]
-    files = [file if file and _can_be_read(file) else None for file in files]
-    now = iter(_hashes([file for file in files if file]))
-    same = np.array(
-        [bool(file) and next(now) == own for file, own in zip(files, rows.hash, strict=True)], bool
-    )
-    if everything and place and place.is_dir():
-        settled = {file for file, fits in zip(files, same, strict=True) if fits}
-        others, by_hash = [file for file in find_images(place) if file not in settled], dict[str, Path]()
-        if not same.all():
-            by_hash = dict(zip(_hashes(others), others, strict=True))
-        for row in np.flatnonzero(~same & rows.hash.isin(by_hash).to_numpy()):
-            files[row], same[row] = by_hash[rows.hash.iloc[row]], True
-        used = {file for file, fits in zip(files, same, strict=True) if fits}
-        files = [file if fits or file not in used else None for file, fits in zip(files, same, strict=True)]
-        if any(files) and (new := sorted(set(others) - set(files))):
-            names = some(file.relative_to(place) for file in new)
-            warn(f"{len(new):,} files in {place} were not part of the run, and are not exported: {names}.")
-    found = pd.Series(files, rows.index, object)
-    return rows.assign(file=found, altered=found.notna() & ~same & (rows.skipped == ""))
+from ..data.cells import write_csv
+from ..data.examples import holds_splits
+from ..data.images import is_clutter
 
 # %% ../../nbs/8_app/08d_export_images.ipynb #e45dd9c0
 OWN_FILES = ("labels.csv", "changes.csv")
@@ -105,11 +64,17 @@ def _stem(name: str) -> str:
     return _key(name.removesuffix(PurePosixPath(name).suffix))
 
 
+def _within_split(path: str, given: str | None, folder: str | None) -> str:
+    split, _, below = path.partition("/")
+    return f"{split}/{_wanted(below, given, folder)}" if below and (given or folder) else path
+
+
 def new_ids(rows: pd.DataFrame, folders: dict[str, str]) -> list[str]:
-    "Where each example goes, or nothing if it is not kept."
+    "Where each example goes, or nothing if it is not kept. One in a folder such as `train/` stays there."
+    want = _within_split if holds_splits(rows.path.tolist()) else _wanted
     labels = rows[["given_label", "label"]].to_numpy(object, na_value=None)
     wanted = [
-        _wanted(path, given, folders[label] if label else None) if kept else ""
+        want(path, given, folders[label] if label else None) if kept else ""
         for path, (given, label), kept in zip(rows.path, labels, rows.kept, strict=True)
     ]
     above = {str(parent) for name in wanted for parent in PurePosixPath(name).parents}
@@ -126,9 +91,12 @@ def new_ids(rows: pd.DataFrame, folders: dict[str, str]) -> list[str]:
     return ids
 
 # %% ../../nbs/8_app/08d_export_images.ipynb #43eb49b7
-def write_images(rows: pd.DataFrame, folder: Path, folders: dict[str, str]) -> pd.DataFrame:
-    "Copy corrected examples into a new folder, and return them with their new ids."
-    if (missing := rows.kept & rows.file.isna()).any():
+def write_images(rows: pd.DataFrame, root: Path, folder: Path, folders: dict[str, str]) -> pd.DataFrame:
+    "Copy corrected examples from `root` into a new folder, and return them with their new ids."
+    rows = rows.assign(file=[root / path for path in rows.path])
+    if (
+        missing := rows.kept & ~rows.file.map(lambda file: os.path.isfile(file) and os.access(file, os.R_OK))
+    ).any():
         warn(f"{missing.sum():,} images are missing, and are not exported: {some(rows.id[missing])}.")
     rows = noted(rows.assign(kept=rows.kept & ~missing), missing, "missing")
     rows["new_id"] = new_ids(rows, folders)
@@ -145,3 +113,20 @@ def write_images(rows: pd.DataFrame, folder: Path, folders: dict[str, str]) -> p
     listed = {"id": kept.new_id, "label": kept.label, "original_id": kept.id}
     write_csv(pd.DataFrame(listed), folder / "labels.csv")
     return rows
+
+# %% ../../nbs/8_app/08d_export_images.ipynb #a7354197
+def copy_the_rest(root: Path, folder: Path, done: set[Path]) -> None:
+    "Copy what lies below `root`, but for the files and folders that are `done`."
+    seen = {root.resolve(), *root.resolve().parents}
+    for here, inner, files in os.walk(root, followlinks=True):
+        fresh = [name for name in inner if (path := Path(here, name)) not in done and not is_clutter(path)]
+        inner[:] = [name for name in fresh if Path(here, name).resolve() not in seen]
+        seen.update(Path(here, name).resolve() for name in inner)
+        for file in (Path(here, name) for name in files):
+            if file not in done and file.is_file() and not is_clutter(file):
+                target = folder / file.relative_to(root)
+                options = (target.with_stem(f"{target.stem}~{n}") if n > 1 else target for n in count(1))
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(
+                    file, next(own for own in options if not own.exists() and own != folder / "changes.csv")
+                )

@@ -9,7 +9,7 @@ __all__ = []
 import csv
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -18,21 +18,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .corrections import noted
 from ..base.errors import InputError, some
 from ..base.progress import warn
+from ..data.cells import FORMULA, TEXT, as_text, exact_text, find_column, guarded, write_csv
 from ..data.columns import flat_columns
-from ..data.examples import require_distinct
-from ..data.hashes import content_hashes
-from ..data.tables import _FORMULA, as_text, find_column, read_table, write_csv
-from ..data.votes import read_annotated, without_votes
+from ..data.editing import Edits, write_edited
+from ..data.labels import label_array, one_hot_columns
+from ..data.notation import Notation, number_readings, present
+from ..data.tables import Table
+from ..data.votes import without_votes
 
 # %% ../../nbs/8_app/08c_export_tables.ipynb #015e6e22
 EXPORTED_TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
 
 
-def _write_delimited(table: pd.DataFrame, path: Path) -> None:
+def _write_delimited(table: pd.DataFrame, path: Path, delimiter: str) -> None:
     exact = {name: as_text(column) if column.dtype.kind == "f" else column for name, column in table.items()}
-    delimiter = "\t" if path.suffix.lower() == ".tsv" else ";" if table.attrs.get("decimal") == "," else ","
     if delimiter == ",":
         return write_csv(pd.DataFrame(exact), path)
     write_csv(pd.DataFrame(exact), commas := path.with_name(path.name + ".csv"))
@@ -67,7 +69,7 @@ def _write_workbook(table: pd.DataFrame, path: Path) -> None:
             return value
         if len(text := str(value)) > 32767 or re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", text):
             raise InputError(f"A workbook cannot hold the text {text[:40]!r}. Export as .csv or .parquet.")
-        return "'" + text if re.match("'" + _FORMULA, text) else text  # our reader takes one off
+        return "'" + text if re.match("'" + FORMULA, text) else text  # our reader takes one off
 
     if len(table) >= 2**20 or table.shape[1] > 2**14:
         raise InputError(f"A workbook cannot hold {len(table):,} × {table.shape[1]:,} cells. Export as .csv.")
@@ -83,7 +85,6 @@ def _write_workbook(table: pd.DataFrame, path: Path) -> None:
 
 def _write_parquet(table: pd.DataFrame, path: Path) -> None:
     table = table.copy(deep=False)
-    table.attrs = {}
     for name in table.columns[table.dtypes == np.dtype(object)]:
         try:
             table[[name]].to_parquet()
@@ -92,79 +93,150 @@ def _write_parquet(table: pd.DataFrame, path: Path) -> None:
     table.to_parquet(path, index=False)
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
+def write_table(table: pd.DataFrame, path: Path, decimal: str | None = ".") -> None:
     "Write a table in the format of the path's suffix."
-    writers = {".xlsx": _write_workbook, ".parquet": _write_parquet, ".jsonl": _write_lines}
-    if path.suffix.lower() not in (".parquet", ".jsonl"):  # a cell cannot hold a record or a list
-        attrs, table = table.attrs, pd.DataFrame(flat_columns(table))
-        table.attrs = attrs
-    writers.get(path.suffix.lower(), _write_delimited)(table, path)
+    if (suffix := path.suffix.lower()) not in (".parquet", ".jsonl"):  # a cell cannot hold a record or a list
+        table = pd.DataFrame(flat_columns(table))
+    if write := {".xlsx": _write_workbook, ".parquet": _write_parquet, ".jsonl": _write_lines}.get(suffix):
+        return write(table, path)
+    _write_delimited(table, path, "\t" if suffix == ".tsv" else ";" if decimal == "," else ",")
 
-# %% ../../nbs/8_app/08c_export_tables.ipynb #a8c1d855
-def _with_labels(column: pd.Series, places: np.ndarray, labels: np.ndarray) -> pd.Series:
-    "A column with some cells replaced by labels, in the types that it has if they fit."
-    cells = column.to_numpy(object, copy=True)
-    spelt = dict(zip(as_text(column), cells, strict=True))
-    numeric = {type(_plain(cell)) for cell in spelt.values()} <= {int, float, type(None)} and bool(
-        spelt.keys() - {""}
-    )
+# %% ../../nbs/8_app/08c_export_tables.ipynb #b541b470
+def _typed(column: pd.Series, notation: Notation, names: bool) -> pd.Series:
+    "In a column of `names`, `NA` is one too, and `1.10` is not `1.1`."
+    filled = (column != "").to_numpy(bool) if names else present(column)
+    text, whole = column[filled], r"-?(?:0|[1-9]\d{0,17})"
+    if text.empty:
+        return column
+    if text.str.fullmatch(whole).all():
+        return column.where(filled).astype("Int64" if not filled.all() else "int64")
+    if not names and text.str.lower().isin(["true", "false"]).all():
+        return (column.str.lower() == "true").astype("boolean").where(filled)
+    if not names and not text.str.contains(r"^[-+]?0\d|^\d{16,}$|^\+\d+$|[^-+.,\deE]").any():
+        with suppress(InputError):
+            values = notation.numbers(column, number_readings(column), notation.table.format.decimal, np.nan)[
+                0
+            ]
+            return pd.Series(values, column.index) if np.isfinite(values[filled]).all() else column
+    return column
+
+# %% ../../nbs/8_app/08c_export_tables.ipynb #a5d85af0
+def _cell_maker(column: pd.Series, quantities: bool, decimal: str) -> Callable[[str | None], Any]:
+    firsts = pd.Series(label_array(column)).dropna().drop_duplicates()
+    spelt = dict(zip(firsts, map(_plain, column.iloc[firsts.index]), strict=True))
+    listed = any(isinstance(cell, list) for cell in spelt.values())
+    kinds = {type(cell[0] if isinstance(cell, list) else cell) for cell in spelt.values()}
+    numeric = column.dtype != TEXT and (kinds <= {int, float} if spelt else quantities)
+    percent = quantities and bool(spelt) and all(name.endswith("%") for name in spelt)
 
     def cell(label: str | None) -> Any:
-        if label is None or label in spelt:
-            return label and spelt[label]
-        with suppress(ValueError):
-            if numeric and type(number := json.loads(label)) in (int, float):
-                return number
-        return label
-
-    cells[places] = pd.Series(map(cell, labels), dtype=object).to_numpy()
-    changed = pd.Series(cells, column.index, object)
-    with suppress(ValueError, TypeError, OverflowError):
-        typed = changed.astype("category" if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype)
-        return typed if as_text(typed).equals(as_text(changed)) else changed
-    return changed
-
-
-def find_rows(
-    rows: pd.DataFrame, path: Path, id_column: str, label_column: str, voters: Sequence[str] = ()
-) -> pd.DataFrame:
-    "The examples with their `place` in the table, or -1, and whether they were `altered` since the fit."
-    examples = read_annotated(path, None, id_column, voters or [label_column])[0]
-    require_distinct(examples.ids)
-    place = pd.Index(examples.ids).get_indexer(rows.id)
-    if (place < 0).all():
-        raise InputError(f"{path} has none of the run's examples, such as {some(rows.id, 3)}. Check --data.")
-    now = content_hashes(examples).to_numpy()[place]
-    altered = (place >= 0) & (now != rows.hash.to_numpy()) & (rows.hash != "") & (rows.skipped == "")
-    if altered.any() and not examples.has_ids:
-        raise InputError(
-            f"{path} has changed since the fit, from row {rows.id[altered].iloc[0]}, and has no ids by "
-            "which to find its rows. Give the table as it was with --data, or fit again."
+        if label is None or (label in spelt and not quantities):
+            return spelt.get(label, [] if listed else None)
+        value: Any = (
+            (f"{100 * float(label):.12g}%" if percent else label).replace(".", decimal)
+            if quantities
+            else label
         )
-    if (place < 0).any():
-        warn(f"{(place < 0).sum():,} examples are no longer in {path.name}: {some(rows.id[place < 0])}.")
-    return rows.assign(place=place, altered=altered, numbered=not examples.has_ids)
+        with suppress(ValueError):
+            if numeric and type(number := float(label) if quantities else json.loads(label)) in (int, float):
+                value = number
+        return [value] if listed else value
+
+    return cell
+
+# %% ../../nbs/8_app/08c_export_tables.ipynb #44766a3d
+def _changed_cells(table: Table, name: str, labels: pd.Series) -> dict[str, dict[int, Any]]:
+    "For labels by the positions of their rows."
+    cells, how = table.cells, table.format
+    if name not in cells and (classes := one_hot_columns(cells)) and set(labels.dropna()) <= set(classes):
+        ones = {own: as_text(cells[own]).str.match("[1tT]").to_numpy(bool) for own in classes}
+        written = pd.concat([cells[own] for own in classes], ignore_index=True)
+        zero, one = (
+            _plain(written[np.concatenate([*ones.values()]) == truth].iloc[0]) for truth in (False, True)
+        )
+        return {own: {row: one if label == own else zero for row, label in labels.items()} for own in classes}
+    column = cells[name] if name in cells else pd.Series([], dtype=TEXT if how.delimiter else object)
+    known = Notation(table).format.decimal or (how.fitted and how.fitted.decimal) if how.quantities else None
+    make = _cell_maker(column, how.quantities, known or ("," if how.delimiter == ";" else "."))
+    return {
+        name: {
+            row: make(label)
+            for row, label in zip(labels.index, labels.to_numpy(object, na_value=None), strict=True)
+        }
+    }
+
+# %% ../../nbs/8_app/08c_export_tables.ipynb #b7796357
+def _converted(
+    table: Table, cells: dict[str, dict[int, Any]], dropped: pd.Series, names: Sequence[str], path: Path
+) -> list[int]:
+    new, notation = table.cells.copy(deep=False), Notation(table)
+    for name, values in cells.items():
+        column = new[name].astype(object) if name in new else pd.Series(None, new.index, object)
+        column[list(values)] = pd.Series(values, dtype=object)
+        new[name] = exact_text(column) if table.format.delimiter else column.infer_objects()
+    new, as_texts = new.drop(dropped), path.suffix.lower() in (".csv", ".tsv")
+    for name, column in new.items():
+        if table.format.delimiter and not as_texts:
+            new[name] = _typed(column, notation, name in names)
+        elif table.sheet:
+            new[name] = column.mask(column == "", None).infer_objects()
+        elif name in names and as_texts and column.dtype == object:
+            new[name] = label_array(column)
+    write_table(new, path, notation.format.decimal if table.format.delimiter else ".")
+    texts = [exact_text(column) for _, column in new.items() if as_texts and column.dtype.kind not in "iufb"]
+    return sorted({row for text in texts for row in text.index[(guarded(text) != text).to_numpy(bool)]})
 
 
-def whole_table(
-    rows: pd.DataFrame,  # corrected examples, with the columns of `find_rows`
+def write_whole_table(
+    rows: pd.DataFrame,  # corrected examples, each with its `place` among the table's
+    table: Table,
     path: Path,
     id_column: str,
-    label_column: str,
+    label_columns: Sequence[str],  # several for annotators
     every_label: bool,  # whether the table's own labels were not the run's
-    decimal: str,  # the mark in its labels, if they are numbers
-    voters: Sequence[str] = (),  # the label columns of several annotators
-) -> tuple[pd.DataFrame, pd.DataFrame]:  # the table, and the examples with their new ids
-    "The table in `path`, with its labels corrected and its dropped rows left out."
-    table, here = read_table(path, (id_column, label_column)), rows[rows.place >= 0]
-    table = without_votes(table, id_column, voters or [label_column])
-    if (name := find_column(table, label_column)) is None:
-        table[name := label_column], every_label = None, True
-    new = here[here.kept & ((here.reason != "") | every_label)]
-    labels = new.label.str.replace(".", decimal).to_numpy(object, na_value=None)
-    table[name] = _with_labels(table[name], new.place.to_numpy(), labels)
-    table = table.drop(here.place[~here.kept])
-    if (here.numbered & ~here.kept).any():
-        warn(f"{path.name} has no ids, and its rows move up. Reviews without a hash will not fit the export.")
-    numbers = pd.Series(table.index.get_indexer(rows.place), rows.index).astype(str)
-    return table, rows.assign(new_id=rows.new_id.mask(rows.numbered & rows.kept, numbers))
+) -> pd.DataFrame:  # the examples, with their new ids and what else happened to them
+    "Write the table with its labels corrected and its dropped rows left out."
+    cells = without_votes(table.cells, id_column, label_columns)
+    if voted := cells is not table.cells:
+        table = Table.of_frame(cells, table.path, table.format)
+    name = label_columns[0] if len(label_columns) == 1 else "label"
+    name, here = find_column(cells, name) or name, rows.place >= 0
+    changed = rows.label.fillna("") != rows.given_label.fillna("")
+    if name in cells and every_label:
+        own = pd.Series(label_array(cells[name])[rows.place], rows.index, object)
+        rows = noted(
+            rows,
+            here & rows.kept & ~changed & (own.fillna("") != rows.label.fillna("")),
+            "from the label file",
+        )
+        rows, changed = (
+            rows.assign(given_label=own.where(here, rows.given_label)),
+            own.fillna("") != rows.label.fillna(""),
+        )
+    new = rows[here & rows.kept & (changed | (name not in cells and (every_label or voted)))]
+    edits, dropped = _changed_cells(table, name, new.label.set_axis(new.place)), rows.place[here & ~rows.kept]
+    if not voted and path.suffix.lower() == table.path.suffix.lower().replace("ndjson", "jsonl"):
+        placed = {
+            own: {int(table.rows[row]): cell for row, cell in values.items()}
+            for own, values in edits.items()
+            if values
+        }
+        risky = write_edited(table, Edits(placed, set(table.rows[dropped].tolist())), path)
+        if beside := sorted(set(risky) - set(table.rows)):
+            warn(
+                f"Formulas outside the examples of {table.path.name} are guarded, in records "
+                f"{some(row + 1 for row in beside)}."
+            )
+        risky = np.flatnonzero(np.isin(table.rows, risky)).tolist()
+    else:
+        names = [*filter(None, [find_column(cells, id_column)]), *[name] * (not table.format.quantities)]
+        risky = _converted(table, edits, dropped, names, path)
+    rows = noted(rows, rows.place.isin(risky) & rows.kept, "formula guarded")
+    if not (numbered := rows.numbered & rows.kept).any():
+        return rows
+    if len(dropped):
+        warn(
+            f"{table.path.name} has no ids, and its rows move up. Reviews without a hash will not fit the "
+            "export."
+        )
+    return rows.assign(new_id=rows.new_id.mask(numbered, (numbered.cumsum() - 1).astype(str)))

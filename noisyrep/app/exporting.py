@@ -19,20 +19,22 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from .corrections import MODES, Source, change_log, corrected, judged_examples, noted
+from .corrections import MODES, change_log, corrected, judged_examples, noted, with_history
 from .details import Details
-from .export_images import class_folders, find_files, write_images
-from .export_tables import EXPORTED_TABLES, find_rows, whole_table, write_table
+from .export_images import class_folders, copy_the_rest, write_images
+from .export_tables import EXPORTED_TABLES, write_table, write_whole_table
 from .onnx_model import onnx_model
+from .present import Source
 from .reading import trusted_paths
 from .run import Run
-from .value_model import ValueModel, as_floats
+from .value_model import ValueModel
 from ..base.errors import InputError, some
 from ..base.outputs import Output
 from ..base.progress import warn
+from ..data.cells import write_csv
 from ..data.examples import Location, as_path
-from ..data.tables import TABLE_SUFFIXES, write_csv
-from ..data.votes import voters_of
+from ..data.labels import as_floats
+from ..data.tables import table_flags
 
 # %% ../../nbs/8_app/08e_export.ipynb #2e1d902c
 def _within(path: Path, place: Path) -> bool:
@@ -116,7 +118,7 @@ class Exported:
 def _log_of(out: Path, folder: bool) -> Path:
     return out / "changes.csv" if folder else out.with_name(out.name.removesuffix(".csv") + "-changes.csv")
 
-
+# %% ../../nbs/8_app/08e_export.ipynb #37a79223
 @dataclass(frozen=True)
 class _Job:
     source: Source
@@ -126,80 +128,66 @@ class _Job:
     min_confidence: float
 
     @property
-    def columns(self) -> tuple[str, str]:
-        model = self.source.run._model
-        return model.id_column, model.label_column
+    def log(self) -> Path:
+        return _log_of(self.out, self.form == "images")
 
-    def voters(self, place: Path) -> list[str]:
-        return voters_of(
-            place,
-            self.columns[0],
-            self.source.run.summary["settings"].get("label_columns", [self.columns[1]]),
-        )
+    def part_of_root(self, split: str) -> str | None:
+        "The name of a split's folder, if images are exported from a folder of splits."
+        root, place = self.source.find("given"), self.source.find(split)
+        return place.name if self.form == "images" and root and place and place.parent == root else None
 
-    def located(self, rows: pd.DataFrame, split: str) -> tuple[pd.DataFrame, str]:
-        "A split's examples as they are now, and the form in which they can be written."
-        place, images = self.source.find(split), self.source.details.kind == "images"
-        if self.form == "table" and place and place.suffix.lower() in TABLE_SUFFIXES:
-            return find_rows(rows, place, *self.columns, self.voters(place)), "table"
-        if self.form == "images" and (found := find_files(rows, place, everything=True)).file.notna().any():
-            return found, "images"
-        if self.form == "table" and place and split == "train":
-            raise InputError(f"{place} is not a table. Leave out --whole-table.")
-        if self.form != "labels" and split == "train":
-            raise self.source.lost()
-        if self.form != "labels":
-            warn("The test data cannot be found, so only its labels are exported.")
-        if images:
-            changing = find_files(
-                rows[corrected(rows, self.mode, self.min_confidence).reason != ""], place, False
+    def form_of(self, split: str) -> str:
+        "The form in which a split can be written."
+        now = self.source.read(split)
+        if self.form == "labels" or (
+            now and (now[1] if self.form == "table" else isinstance(now[0].content, list))
+        ):
+            return self.form
+        if split == "train":
+            raise (
+                InputError("The data is not a table. Leave out --whole-table.") if now else self.source.lost()
             )
-            rows = rows.assign(altered=changing.altered.reindex(rows.index, fill_value=False))
-        return rows, "labels"
+        warn("Of the test data, only the labels can be exported.")
+        return "labels"
 
     def target(self, split: str, form: str) -> Path:
+        if part := self.part_of_root(split):
+            return self.out / part
         if split == "train":
             return self.out
         if self.form == "images":
             return self.out.with_name(self.out.name + "-test" + ".csv" * (form != "images"))
         return self.out.with_stem(self.out.stem + "-test")
 
-    @property
-    def log(self) -> Path:
-        return _log_of(self.out, self.form == "images")
-
     def write(self, rows: pd.DataFrame, form: str, path: Path, folders: dict[str, str]) -> pd.DataFrame:
         "Write one split, and return its examples with their new ids."
-        model = self.source.run._model
-        if form == "images":
-            rows = write_images(rows, path, folders)
-        elif form == "labels":
-            labels = rows.label
-            if isinstance(model, ValueModel):
-                labels = as_floats(rows.label)
-                erased = rows.label.notna() & pd.isna(labels)
-                rows = noted(rows.assign(label=rows.label.mask(erased, None)), erased, "not a number")
-            write_table(pd.DataFrame({"id": rows.id, self.columns[1]: labels})[rows.kept], path)
-        else:
-            place = self.source.find(split := rows.split.iloc[0])
-            assert place
-            elsewhere = split == "train" and bool(self.source.run.summary["settings"].get("labels"))
-            mark = model.decimal if isinstance(model, ValueModel) else "."
-            table, rows = whole_table(rows, place, *self.columns, elsewhere, mark, self.voters(place))
-            write_table(table, path)
-            rows = rows.assign(kept=rows.kept & (rows.place >= 0))
+        source, model, split = self.source, self.source.run._model, rows.split.iloc[0]
+        place, now = source.find(split), source.read(split)
+        if form == "table" and place and now and (table := now[1]):
             if (rows.path != "").any() and place.parent.resolve() != self.out.parent:
                 warn(
                     f"The table's paths of images count from {place.parent}. Move the export there to use it."
                 )
-        if rows.altered.any():
-            warn(
-                f"{rows.altered.sum():,} examples have changed since the fit: {some(rows.id[rows.altered])}. "
-                "Their reviews are applied, and the model's verdict is not."
+            elsewhere = split == "train" and bool(source.run.summary["settings"].get("labels"))
+            return write_whole_table(
+                rows, table, path, model.id_column, source.label_columns(place), elsewhere
             )
-        return noted(rows, rows.altered, "changed since the fit")
+        unchanged = rows.kept & (rows.label.fillna("") == rows.given_label.fillna(""))
+        if not source.format.quantities:
+            respelt = unchanged & rows.label.notna() & (rows.label != rows.written)
+            rows = noted(
+                rows.assign(given_label=rows.written.where(respelt, rows.given_label)), respelt, "spelling"
+            )
+        if form == "images" and place:
+            return write_images(rows, place if place.is_dir() else place.parent, path, folders)
+        labels = rows.label.mask(unchanged & rows.label.isna(), rows.written)
+        if source.format.quantities:
+            erased = rows.label.notna() & pd.isna(labels := as_floats(labels))
+            rows = noted(rows.assign(label=rows.label.mask(erased, None)), erased, "not a number")
+        write_table(pd.DataFrame({"id": rows.id, model.label_column: labels})[rows.kept], path)
+        return rows
 
-
+# %% ../../nbs/8_app/08e_export.ipynb #d5b387c5
 def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool) -> Exported:
     run, outputs = job.source.run, list[Output]()
     inputs: list[object] = [run.folder / "model", *given, *_read_by(run)]
@@ -217,14 +205,20 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
             "There are no reviews, so no label changes. Save them in the report and give them as --trusted, "
             "or use --mode confident."
         )
+    files, roots = list[Path](), {}
     for split, rows in examples.groupby("split", sort=False):
-        if split == "train" or (corrected(rows, job.mode, job.min_confidence).reason != "").any():
-            rows, form = job.located(rows, split)
-            check(target := job.target(split, form), form == "images")
-            parts[target] = corrected(rows, job.mode, job.min_confidence), form
-    files = [file for rows, form in parts.values() if form == "images" for file in rows.file.dropna()]
+        rows = corrected(rows, job.mode, job.min_confidence)
+        if split == "train" or (rows.reason != "").any():
+            target, part = job.target(split, form := job.form_of(split)), job.part_of_root(split)
+            if split == "train" or not part:
+                check(job.out if part else target, form == "images")
+            parts[target] = with_history(rows), form
+            if form == "images" and (now := job.source.read(split)):
+                files += [file for file in now[0].content if isinstance(file, Path)]
+                if (root := job.source.find("given" if part else split)) and root.is_dir():
+                    roots[root] = job.out if part else target
     inputs.append(files)
-    for target in filter(Path.is_dir, parts):
+    for target in filter(Path.is_dir, {job.out, *parts}):
         if any(file.resolve().is_relative_to(target) for file in files):
             raise InputError(
                 f"The export would alter {target}, which holds the images. Give --out another place."
@@ -233,10 +227,15 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
     if job.form == "images" and (odd := [f"{name} as {own}" for name, own in folders.items() if name != own]):
         warn(
             f"Some classes cannot name a folder, and are written as: {some(odd)}. "
-            f"To fit under their own names, add --labels {job.out / 'labels.csv'}."
+            f"To fit under their own names, add --labels {next(iter(parts)) / 'labels.csv'}."
         )
     with _drafting(job.out) as draft:
-        done = [job.write(rows, form, draft / target.name, folders) for target, (rows, form) in parts.items()]
+        done = [
+            job.write(rows, form, draft / target.relative_to(job.out.parent), folders)
+            for target, (rows, form) in parts.items()
+        ]
+        for root, target in roots.items():
+            copy_the_rest(root, draft / target.name, {*files})
         write_csv(changes := change_log(pd.concat(done)), draft / job.log.relative_to(job.out.parent))
         for output in reversed(outputs):  # the log last, as it may vouch for the others
             output.seal(draft / output.path.name, mode=job.mode)
@@ -292,6 +291,10 @@ def export(
     data: Location | None = None,  # where the data is now, if it has moved
     whole_table: bool = False,  # write all columns of the table that was fitted, and not only ids and labels
     precision: str | None = None,  # of a model: float32 or int8; by default the run's own
+    encoding: str | None = None,  # these four settle what a table leaves open, as in `fit`
+    sheet: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
 ) -> Exported:  # with `path`, `log`, `changes` (the log as a DataFrame), `n_examples` and `test`
     "Write the corrected data with a log of every change, or the model as one ONNX file."
     run, named, reviews = (
@@ -315,7 +318,7 @@ def export(
             (draft / target.name).write_bytes(content)
             output.seal(draft / target.name)
         return Exported(target)
-    source = Source.of(run, moved)
+    source = Source.of(run, moved, table_flags(encoding, sheet, decimal, date_order))
     if folder and isinstance(run._model, ValueModel):
         raise InputError(f"Numbers have no folders, so the run exports a table. Use --out {named}.csv.")
     if folder and source.details.kind != "images":

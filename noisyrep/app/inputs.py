@@ -27,6 +27,7 @@ from ..data.columns import Column, encode_table, plan_columns
 from ..data.examples import Examples, Location
 from ..data.hashes import fingerprints
 from ..data.images import Picture, PixelRange, pixel_range
+from ..data.tables import NO_FLAGS, TableFormat
 from ..models.encoder import Encoder, choose_encoder, embed_pictures
 from ..models.names import DEFAULT_ENCODER
 from ..models.own_encoder import OwnEncoder, is_own_encoder
@@ -91,6 +92,7 @@ class Inputs:
     columns: list[Column] | None = None
     width: int | None = None  # the number of features, once it is known, before any network
     network: StoredNetwork | None = None
+    table_format: TableFormat = NO_FLAGS  # how the training data's tables were written
 
     @property
     def takes_pictures(self) -> bool:
@@ -121,7 +123,10 @@ class Inputs:
         if encoder or image_size:
             warn("The data holds no images, so --encoder and --image-size have no effect.")
         if isinstance(examples.content, pd.DataFrame):
-            return cls(columns=plan_columns(examples.content))
+            return cls(
+                columns=plan_columns(examples.content, examples.notation),
+                table_format=examples.format or NO_FLAGS,
+            )
         return cls._behind(examples, examples.content.shape[1])
 
     @classmethod
@@ -182,7 +187,7 @@ class Inputs:
             if content and self.encoder:
                 content = _stacked([x for x, _, _ in parts if len(x)])
         elif isinstance(content, pd.DataFrame):
-            content = encode_table(content, self.columns or [])
+            content = encode_table(content, self.columns or [], examples.notation)
         listed = some(f"{examples.ids[row]}: {reason}" for row, reason in failed.items())
         if not len(content):
             raise InputError(f"None of the images can be read: {listed}. Check the files.")
@@ -226,9 +231,9 @@ class Inputs:
     def from_json(cls, stored: dict[str, Any]) -> "Inputs":
         "The reverse of `to_json`, but for the network."
         encoder, columns = stored["encoder"], stored["columns"]
-        return cls(
-            encoder and Encoder(**encoder), columns and [Column(**c) for c in columns], stored["width"]
-        )
+        how = TableFormat(**stored.get("table_format", {"units": False}))
+        columns = columns and list(map(Column.from_json, columns))
+        return cls(encoder and Encoder(**encoder), columns, stored["width"], table_format=how)
 
     @classmethod
     def load(cls, folder: Path) -> "Inputs":

@@ -20,7 +20,7 @@ from .inputs import MODEL_FORMAT, Inputs
 from ..base.errors import InputError, first_line, some
 from ..base.files import read_json, write_json
 from ..base.progress import warn
-from ..data.labels import whole_numbers
+from ..data.labels import as_classes
 from ..probes.calibration import chance_wrong
 from ..probes.familiarity import Familiarity
 from ..probes.forest import Forest
@@ -58,14 +58,7 @@ class Model:
     def _class_numbers(self, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         "The labels in the model's spelling, and their places among its classes."
         classes, labelled = pd.Index(self.classes), pd.notna(given)
-        plain = whole_numbers([*classes, *pd.unique(given[labelled])])
-        spelt = {b: a for a, b in plain.items() if b not in classes} | {
-            a: b for a, b in plain.items() if a not in classes
-        }
-        folded = pd.Series(self.classes, classes.str.casefold())
-        alone = folded[~folded.index.duplicated(keep=False)].to_dict()
-        spelt = {name: alone.get(name.casefold(), name) for name in pd.unique(given[labelled])} | spelt
-        given = np.array([spelt.get(name, name) for name in given], object)
+        given = as_classes(given, self.classes)
         index = classes.get_indexer(given)
         if (new := labelled & (index < 0)).any():
             warn(

@@ -97,11 +97,13 @@ def _from_columns(op: Portable, columns: list[Column], outputs: list[str]) -> _S
                 name += "_"
         inputs.append(op.end(name, object if column.kind == "category" else np.float64, ["batch"]))
         parts.append(add_column(op, name, column))
-        levels = {"levels": column.levels} if column.kind == "category" else {}
+        levels = {"levels": column.levels} if column.kind == "category" else {"units": column.units}
         listed.append({"input": name, "column": column.name, "kind": column.kind, **levels})
     steps = (
         "Pass each column as one input: a number as a double, a date as days since 1970-01-01 UTC, and a "
-        "category as NFC text without surrounding spaces. A missing value is NaN, or empty text."
+        "category as NFC text without surrounding spaces. A missing value is NaN, or empty text. Pass "
+        "31% as 0.31 if the column has `units`, "
+        "and <0.35 as a number just below 0.35."
     )
     return inputs, op("Concat", *parts, axis=1), {"kind": "table", "columns": listed, "steps": steps}
 

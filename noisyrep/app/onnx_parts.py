@@ -97,7 +97,18 @@ def add_column(op: Portable, values: str, column: Column) -> str:
     present = op("Less", op("Abs", values), op.constant(np.array(1e30)))
     filled = op("Where", present, values, op.constant(np.array(column.fill, np.float64)))
     gaps = [op.cast(op("Not", present), np.float64)] if column.marks_gaps else []
-    return op("Concat", filled, *gaps, axis=1)
+    beyond = [
+        op.cast(
+            op(
+                "And",
+                present,
+                op("Less" if side < 0 else "Greater", values, op.constant(np.array(limit, np.float64))),
+            ),
+            np.float64,
+        )
+        for side, limit in column.limits
+    ]
+    return op("Concat", filled, *gaps, *beyond, axis=1)
 
 # %% ../../nbs/8_app/08_onnx_parts.ipynb #266b2340
 def add_scaling(op: Portable, x: str, centre: np.ndarray, unit: np.ndarray, dtype: Any) -> str:

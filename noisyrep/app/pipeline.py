@@ -10,23 +10,26 @@ __all__ = ['fit', 'embed']
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #f77f1e0d
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .advice import advise
 from .annotators import with_consensus
 from .conclusion import Conclusion, Part, conclude
 from .corrected_path import learn_after_judging
+from .details import Details
+from .duplicates import copied_from_training, list_duplicates
 from .flags import Flags
 from .frozen_path import Outcome, Task, frozen_outcome, warn_of_down_sampling
 from .inputs import Inputs, is_run
 from .model import Model
 from .previews import Previews
-from .reading import Reading, check_seed, input_name, read_all, trusted_paths
+from .reading import Reading, check_seed, input_name, read_all, trusted_paths, with_classes
 from .run import Run
 from .summary import findings, provenance
 from .trained_path import learn
@@ -34,9 +37,9 @@ from .trainer import Trainer, checkpoints
 from .training_plan import Plan
 from .value_model import ValueModel
 from .values import check_task, fit_values
-from .writing import DROPPED, write_run
+from .writing import DROPPED, as_split, write_run
 from ..base.device import pick_device
-from ..base.errors import InputError
+from ..base.errors import InputError, some
 from ..base.outputs import Output
 from ..base.progress import collect_warnings, warn
 from ..base.ranks import from_first
@@ -47,6 +50,7 @@ from noisyrep.data.examples import (
     read_examples,
     write_features,
 )
+from ..data.tables import table_flags
 from ..models.own_encoder import is_own_encoder
 from ..models.stored import take
 from ..probes.classifier import FEWEST_EXAMPLES
@@ -62,10 +66,12 @@ def _if_ours(encoder: Location | None) -> Location | None:
 def _frozen_inputs(train: Examples, encoder: Location | None, size: int | None, device: str | None) -> Inputs:
     inputs = Inputs.suited_to(train, encoder, size, device)
     if count := int(inputs.seen(train, device)[0].sum()):
-        cause = f"{encoder} was trained on {count:,} of these examples, and may have memorised their labels"
+        cause = f"was trained on {count:,} of these examples, and may have memorised their labels"
         if count > 0.01 * len(train.ids):
-            raise InputError(f"{cause}. Its own labels.csv judges them; here, use another --encoder.")
-        warn(f"{cause}, which hides their mistakes.")
+            raise InputError(
+                f"{encoder} {cause}. Its own labels.csv judges them; here, use another --encoder."
+            )
+        warn(f"The run given as --encoder {cause}, which hides their mistakes.")
     return inputs
 
 
@@ -80,6 +86,13 @@ def _training_inputs(
     return inputs, from_first(lambda: _frozen_inputs(train, guide, None, device)) if guide else None
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #fb02ecae
+def _earlier_examples(folder: Path) -> pd.DataFrame | None:
+    with suppress(InputError):  # a damaged run can still be replaced
+        if details := Details.load(folder):
+            return details.examples[details.examples.split == "train"]
+    return None
+
+
 def _how_trained(plan: Plan, frozen: Inputs | None) -> dict[str, Any]:
     return {
         "labels": "corrected" if plan.corrects else "given",
@@ -133,6 +146,21 @@ def fit_examples(
     x: Any = features.x if kept.all() else take(features.x, np.flatnonzero(kept))
     rows, unread = features.rows[kept], features.skipped
     skipped = unread + [{"id": train.ids[row], "reason": DROPPED} for row in features.rows[~kept]]
+    if not (quantities := reading.format.quantities):
+        if (
+            len(rows) < len(train.ids)
+            and len({*train.labels[rows], *reading.usable("train", rows).trusted_label} - {None}) < 2
+        ):
+            raise InputError(
+                f"Fewer than two classes are left: {len(skipped):,} examples are dropped or unreadable."
+            )
+        reading = with_classes(reading, x, rows, settings["label_column"])
+    if unlabelled := [train.ids[row] for row in np.flatnonzero(pd.isna(reading.train.labels))]:
+        warn(f"{len(unlabelled):,} examples have no label, and get a suggested one: {some(unlabelled)}.")
+    written = inputs.table_format if inputs.columns and reading.kind == "features" else reading.format
+    inputs = replace(
+        inputs, table_format=replace(written, quantities=quantities, unlabelled=reading.format.unlabelled)
+    )
     reviews, outcome = reading.usable("train", rows), None
     given, trusted = reviews.given_label.to_numpy(object), reviews.trusted_label.to_numpy(object)
     if not (inputs.takes_pictures or (inputs.network and not plan)):
@@ -141,6 +169,10 @@ def fit_examples(
     def finish() -> Run:
         own = Part(reviews, outcome.familiar[0] if outcome and isinstance(x, list) else x)
         held = Part(reading.usable("test", tested.rows), (fixed or tested).x, tested.x) if tested else None
+        copies = list_duplicates(as_split(own), as_split(held) if held else None)
+        if held:
+            copied = copied_from_training(copies, as_split(own), as_split(held), reading.kind == "images")
+            held = replace(held, reviews=held.reviews.assign(copied=copied))
         summary = {"task": settings.get("task", "classification"), "skipped": skipped, "warnings": warnings}
         summary |= ({"test_skipped": tested.skipped} if tested else {}) | provenance(inputs, settings)
         model: Model | ValueModel
@@ -149,15 +181,11 @@ def fit_examples(
         else:
             model, found = fit_values(own, held, inputs, settings, twin_groups(x))
         return write_run(
-            output, reading, (own, held), found, {"advice": None} | found.summary | summary, model, preview
+            output, reading, copies, found, {"advice": None} | found.summary | summary, model, preview
         )
 
     with ExitStack() as stack:
-        if reading.decimal is None:
-            if len(rows) < len(train.ids) and len({*given, *trusted} - {None}) < 2:
-                raise InputError(
-                    f"Fewer than two classes are left: {len(skipped):,} examples are dropped or unreadable."
-                )
+        if not quantities:
             task = Task.of(given, trusted, settings["seed"], settings.get("down_sample", False))
         if plan:
             raw = [train.content[row] for row in rows] if frozen else x
@@ -167,7 +195,7 @@ def fit_examples(
             outcome = learn(trainer).conclude() if plan.needs_halves else learn_after_judging(trainer, x)
             inputs = replace(inputs, network=outcome.network)
             settings = settings | {"training": (outcome.training or {}) | _how_trained(plan, frozen)}
-        elif reading.decimal is None:
+        elif not quantities:
             outcome = frozen_outcome(x, task)
         tested = inputs.features(test, device, shared=True) if test else None
         fixed = read(test, device, shared=True) if test and plan and not isinstance(x, list) else None
@@ -199,6 +227,13 @@ def fit(
     task: str = "classification",  # or `regression`, where the labels are quantities
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     seed: int = 0,
+    unlabelled: str
+    | Sequence[str]
+    | None = None,  # labels that stand for none; with "", all others are classes
+    encoding: str | None = None,  # of text that is not Unicode; by default cp1252
+    sheet: str | None = None,  # of a workbook in which several could be the data
+    decimal: str | None = None,  # `.` or `,`, for a table that does not show its decimal mark
+    date_order: str | None = None,  # `dmy` or `mdy`, for a table that does not show it
 ) -> Run:
     "Fit a model to partly wrong labels, rank the wrong ones, and write a report."
     names = [label_column] if isinstance(label_column, str) else list(label_column) or ["label"]
@@ -212,7 +247,11 @@ def fit(
     from_first(output.check)
 
     with collect_warnings() as warnings:
-        reading = read_all(data, test, labels, trusted_files, id_column, names, task)
+        how = replace(
+            table_flags(encoding, sheet, decimal, date_order, unlabelled), quantities=task == "regression"
+        )
+        earlier = _earlier_examples(folder) if trusted_files or labels else None
+        reading = read_all(data, test, labels, trusted_files, id_column, names, how, earlier)
         train, held = reading.train, reading.test
         if down_sample:
             own = reading.reviews.of("train")
@@ -240,7 +279,6 @@ def fit(
             "device": device,
             "seed": int(seed),
             "task": task,
-            **({"decimal": reading.decimal} if reading.decimal else {}),
             **({"label_columns": names} if len(names) > 1 else {}),
         }
         return fit_examples(reading, output, inputs, settings, warnings, plan=plan, frozen=frozen)
@@ -254,12 +292,16 @@ def embed(
     encoder: Location | None = None,  # a Hugging Face or timm name, a folder or a run; by default DINOv2
     image_size: int | None = None,  # by default chosen from the images
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
+    encoding: str | None = None,  # these four settle what a table leaves open, as in `fit`
+    sheet: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:  # (n, d) features and (n,) ids, without the images that cannot be read
     "The features that `fit` would use."
     target = None if out is None else Path(out).expanduser()
     if target:
         from_first(lambda: Output(target, "embedding", [data]).check(".npz"))
-    examples = read_examples(data)
+    examples = read_examples(data, how=table_flags(encoding, sheet, decimal, date_order))
     inputs = from_first(lambda: Inputs.suited_to(examples, encoder, image_size, device))
     if count := from_first(lambda: inputs.seen(examples, device)[0].sum()):
         warn(
@@ -270,7 +312,7 @@ def embed(
     ids = [examples.ids[row] for row in features.rows]
 
     def write(path: Path) -> None:
-        made_by = (Inputs() if inputs.network else inputs).to_json()  # a file cannot hold the network
+        made_by = (Inputs() if inputs.network else inputs).to_json(with_folder=True)  # it holds no network
         with Output(path, "embedding", [data, examples.content, _if_ours(encoder)]).draft() as draft:
             write_features(draft, features.x, ids, examples.labels[features.rows], made_by)
 

@@ -34,6 +34,7 @@ from ..base.ranks import from_first, own_device, world_size
 from ..data.examples import Data, Examples, Location, read_examples, splits
 from ..data.hashes import fingerprints
 from ..data.labelled import ImageView
+from ..data.tables import TableFormat, table_flags
 from ..models.own_encoder import ENCODER_FORMAT, OwnEncoder
 from ..training.callbacks import Callback
 from ..training.contrast import contrast_method
@@ -84,11 +85,11 @@ def _monitor(images: Any, labels: np.ndarray, seed: int) -> tuple[Any, Any] | No
 _FEWEST, _ENOUGH = 16, 1000
 
 
-def _read_images(data: Data) -> Examples:
+def _read_images(data: Data, how: TableFormat) -> Examples:
     if isinstance(data, str | os.PathLike) and (parts := splits(Path(data).expanduser())):
         warn(f"{input_name(data)} holds splits and not classes, so only its {parts[0].name}/ is used.")
         data = parts[0]
-    if not isinstance((examples := read_examples(data)).content, list):
+    if not isinstance((examples := read_examples(data, how=how)).content, list):
         raise InputError(
             "Pretraining needs images, and this data holds none. Give a folder of them, or a table whose "
             "paths lead to them from the table's folder. Features and other tables go straight to fit."
@@ -138,6 +139,10 @@ def pretrain(
     image_size: int | None = None,  # by default chosen from the images
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     seed: int = 0,
+    encoding: str | None = None,  # these four settle what a table leaves open, as in `fit`
+    sheet: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
 ) -> Path:  # the folder, which `fit`, `embed` and `probe` take as `encoder`
     "Train an encoder on images alone."
     check_seed(seed)
@@ -147,7 +152,7 @@ def pretrain(
     from_first(Output(folder, "encoder", [data], is_folder=True).check)
 
     with collect_warnings() as warnings:
-        examples = _read_images(data)
+        examples = _read_images(data, table_flags(encoding, sheet, decimal, date_order))
         plan = Plan.suited_to(examples, Flags("scratch", model and str(model), width=width), image_size)
         inputs, steps = Inputs(network=plan.network), plan.network.preprocessing
         found = inputs.before_network(examples, device, shared=True)

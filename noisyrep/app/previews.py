@@ -22,9 +22,10 @@ import pandas as pd
 from PIL import Image
 
 from ..base.device import cores
+from ..data.cells import as_text, find_column
+from ..data.columns import Column, flat_columns
 from ..data.examples import Examples
 from ..data.images import Picture, PixelRange, Unreadable, read_bytes
-from ..data.tables import as_text, find_column
 from ..models.miniatures import MINIATURE_SIDE, Miniatures
 
 # %% ../../nbs/8_app/02w_previews.ipynb #13699c6f
@@ -100,6 +101,8 @@ class Previews:
     hashes: dict[str, Any] = field(default_factory=dict)  # each example's, as reviews name it
     pixel_range: PixelRange | None = None  # the model's, so that deep images look as it saw them
 
+    columns: list[str] | None = None  # those of a table that may be shown; by default all
+
     def _digest(self, split: str, row: int) -> bytes | None:
         return bytes.fromhex(self.hashes[split][row][1:]) if split in self.hashes else None
 
@@ -121,7 +124,7 @@ class Previews:
             shown = dict(zip(alike, _images(wanted, budget, self.pixel_range), strict=True))
         elif isinstance(train, pd.DataFrame) and train.shape[1]:
             for width, length in ((40, 200), (30, 60), (16, 40), (8, 24), (4, 12)):
-                names = list(train.columns[:width])
+                names = (list(train.columns) if self.columns is None else self.columns)[:width]
                 for split in {split for split, _ in alike}:
                     rows = [row for own, row in alike if own == split]
                     cells = _cells(self.content[split], rows, names, length)
@@ -131,7 +134,7 @@ class Previews:
         return {
             "shown": [shown.get(example) or None for example in examples],
             "columns": [str(name)[:80] for name in names],
-            "nColumns": train.shape[1] if names else 0,
+            "nColumns": len(self.columns or train.columns) if names else 0,
         }
 
     def fingerprint(self, split: str) -> str:
@@ -149,8 +152,20 @@ class Previews:
 
 
 def previews(
-    train: Examples, test: Examples | None, known: pd.DataFrame, scale: PixelRange | None = None
+    train: Examples,
+    test: Examples | None,
+    known: pd.DataFrame,  # their `catalogue`
+    scale: PixelRange | None = None,
+    plan: Sequence[Column] | None = None,
 ) -> Previews:
-    "How to show the examples of a run; `known` is their `catalogue`."
+    "How to show the examples of a run. A report is passed around, so it leaves out unused columns."
     content = {"train": train.content} | ({"test": test.content} if test else {})
-    return Previews(content, {split: known.hash[known.split == split].array for split in content}, scale)
+    shown = None
+    if isinstance(table := train.content, pd.DataFrame) and plan:
+        used = {column.name for column in plan if column.used}
+        shown = [name for name in table if name in used]
+        if nested := [name for name, column in table.items() if name not in used and column.dtype == object]:
+            shown += [name for name in nested if flat_columns(table[[name]]).keys() <= used]
+    return Previews(
+        content, {split: known.hash[known.split == split].array for split in content}, scale, shown
+    )

@@ -25,11 +25,13 @@ from ..base.errors import InputError, some
 from ..base.files import write_json
 from ..base.outputs import Output
 from ..base.progress import collect_warnings, warn
+from ..data.cells import write_csv
+from ..data.classes import settle_classes
 from ..data.examples import Data, Examples, Location, read_examples, require_distinct, splits
 from ..data.hashes import fingerprints
-from ..data.labels import spelling_variants
-from ..data.reviews import catalogue, read_reviews
-from ..data.tables import write_csv
+from ..data.labels import as_classes
+from ..data.reviews import read_reviews
+from ..data.tables import TableFormat, table_flags
 from ..models.stored import take
 from ..probes.comparison import FOLDS, compare_features
 
@@ -37,21 +39,21 @@ from ..probes.comparison import FOLDS, compare_features
 _FORMAT, _FEWEST = 1, 2 * FOLDS
 
 
-def _trusted_examples(data: Data, files: list[Path], id_column: str) -> Examples:
+def _trusted_examples(data: Data, files: list[Path], id_column: str, how: TableFormat) -> Examples:
     if isinstance(data, str | os.PathLike) and (parts := splits(Path(data).expanduser())):
         warn(f"{input_name(data)} holds splits and not classes, so its {parts[0].name}/ is probed.")
         data = parts[0]
-    examples = read_examples(data, None, id_column)
+    examples = read_examples(data, id_column, how=how)
     require_distinct(examples.ids)
-    reviews = read_reviews(files, catalogue(examples), id_column, isinstance(examples.content, list))
+    reviews = read_reviews(files, examples, None, id_column, how)
     labels = reviews.examples.trusted_label.to_numpy(object)
-    rows, content, joined = np.flatnonzero(pd.notna(labels)), examples.content, spelling_variants(labels)
+    rows, content = np.flatnonzero(pd.notna(labels)), examples.content
     if isinstance(content, list):
         rows = rows[np.sort(np.unique(fingerprints(take(content, rows)), return_index=True)[1])]
     return replace(
         examples,
         ids=[examples.ids[row] for row in rows],
-        labels=np.array([joined.get(name, name) for name in labels[rows]], object),
+        labels=labels[rows],
         content=content.iloc[rows] if isinstance(content, pd.DataFrame) else take(content, rows),
     )
 
@@ -118,6 +120,11 @@ def probe(
     image_size: int | None = None,  # for the encoders; a run keeps its own
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     seed: int = 0,
+    unlabelled: str | Sequence[str] | None = None,  # labels that stand for none
+    encoding: str | None = None,  # these four settle what a table leaves open, as in `fit`
+    sheet: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
 ) -> pd.DataFrame:  # the content of `probe.csv`, best first
     "Rank encoders and trained runs by their predictive power on trusted labels."
     check_seed(seed)
@@ -129,7 +136,9 @@ def probe(
         Output(folder, "probe", [data, *files], is_folder=True).check()
 
     with collect_warnings() as warnings:
-        examples = _trusted_examples(data, files, id_column)
+        examples = _trusted_examples(
+            data, files, id_column, how := table_flags(encoding, sheet, decimal, date_order, unlabelled)
+        )
         _check_enough(examples.labels)
         if not isinstance(examples.content, list) and (plain := [name for name in names if not is_run(name)]):
             raise InputError(
@@ -143,8 +152,13 @@ def probe(
         seen, taught = zip(*counted, strict=True)
         found = [way.features(examples, device) for way in ways]
         rows = np.array(sorted(set.intersection(*(set(each.rows) for each in found))), int)
-        _check_enough(examples.labels[rows])
-        classes, codes, counts = np.unique(examples.labels[rows], return_inverse=True, return_counts=True)
+        x = found[0].x[np.isin(found[0].rows, rows)]
+        labels = as_classes(
+            examples.labels, *settle_classes(examples.labels[rows], x.__getitem__, how.unlabelled)
+        )
+        rows = rows[pd.notna(labels[rows])]
+        _check_enough(labels[rows])
+        classes, codes, counts = np.unique(labels[rows], return_inverse=True, return_counts=True)
         if len(rare := classes[counts < FOLDS]):
             warn(f"Classes with fewer than {FOLDS} trusted examples lower every score: {some(rare)}.")
 

@@ -13,16 +13,18 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .values import looks_continuous, read_values
+from .values import check_values, looks_continuous
 from ..base.errors import InputError, some
 from ..base.progress import warn
+from ..data.cells import as_text, find_column
+from ..data.classes import MARKS, settle_classes
 from noisyrep.data.examples import (
     Data,
     Examples,
@@ -31,11 +33,12 @@ from noisyrep.data.examples import (
     require_distinct,
     splits,
 )
-from ..data.labels import spelling_variants
+from ..data.images import decode, read_bytes
+from ..data.labels import as_classes
 from ..data.limits import check_classes
-from ..data.reviews import Reviews, catalogue, read_reviews
-from ..data.tables import as_text, find_column, read_table
-from ..data.votes import Votes, read_annotated, voters_of
+from ..data.reviews import Reviews, moved_rows, read_reviews
+from ..data.tables import NO_FLAGS, TableFormat, read_table
+from ..data.votes import Votes, plurality, read_annotated, voters_of
 
 # %% ../../nbs/8_app/03w_reading.ipynb #5b8072ac
 def trusted_paths(given: Location | Sequence[Location] | None) -> list[Path]:
@@ -47,10 +50,7 @@ def input_name(data: object) -> str:
     "What to call an input in the summary, without giving away the folders above it."
     if not isinstance(data, str | os.PathLike):
         return "data in memory"
-    return (
-        "/".join(part for part in Path(data).parts[-2:] if part not in ("..", Path(data).anchor))
-        or Path.cwd().name
-    )
+    return Path(os.path.abspath(data)).name
 
 
 def check_seed(seed: int) -> None:
@@ -58,14 +58,9 @@ def check_seed(seed: int) -> None:
     if not 0 <= seed < 2**32:
         raise InputError(f"--seed is {seed}. Give a number from 0 to {2**32 - 1}.")
 
-
+# %% ../../nbs/8_app/03w_reading.ipynb #d261dcc2
 def _check_classes(given: np.ndarray, trusted: np.ndarray, label_column: str) -> None:
-    usual, verified = (Counter(labels[pd.notna(labels)]) for labels in (given, trusted))
-    if usual and (new := verified.keys() - usual.keys()):
-        warn(
-            f"These trusted labels are not among the given ones, and become new classes: {some(sorted(new))}."
-        )
-    counts = usual + verified
+    counts = Counter(given[pd.notna(given)]) + Counter(trusted[pd.notna(trusted)])
     if not counts:
         raise InputError(
             "The data has no labels. Put images in a folder for each class, "
@@ -87,30 +82,22 @@ def _check_classes(given: np.ndarray, trusted: np.ndarray, label_column: str) ->
     if hint and (len(counts) > counts.total() / 5 or any(re.search(r"[.,]0*[1-9]", name) for name in counts)):
         warn(f"The labels are {len(counts):,} different numbers, each of which is taken for a class.{hint}")
 
-
+# %% ../../nbs/8_app/03w_reading.ipynb #702a1465
 def _read_test(
-    test: Data, labels: Location | None, train: Examples, id_column: str, names: list[str]
+    test: Data, labels: Location | None, train: Examples, id_column: str, names: list[str], how: TableFormat
 ) -> Examples:
-    columns = voters_of(test, id_column, names)
-    examples = read_annotated(test, None, id_column, columns)[0]
+    columns = voters_of(test, id_column, names, how)
+    examples = read_annotated(test, None, id_column, columns, how)[0]
     if columns != ["label"] and pd.isna(examples.labels).all():  # that name may be the label file's alone
-        examples = read_annotated(test, None, id_column)[0]
+        examples = read_annotated(test, None, id_column, how=how)[0]
     if labels is not None and set(examples.ids).isdisjoint(train.ids) and len(set(examples.labels)) == 1:
-        examples = read_annotated(test, labels, id_column, names)[0]  # one label file for both parts
+        examples = read_annotated(test, labels, id_column, names, how)[0]  # one label file for both parts
     if pd.isna(examples.labels).all():
         raise InputError(
-            f"The test data has no labels. Give it class folders or a column {columns[0]!r}, "
-            "or leave out --test."
+            f"The test data has no labels. Give it class folders or a column {columns[0]!r}, or leave out "
+            "--test."
         )
     return examples
-
-
-def _join_spellings(reviews: Reviews, train: Examples) -> None:
-    examples, columns = reviews.examples, ["given_label", "trusted_label"]
-    if joined := spelling_variants(examples[columns].to_numpy(object).ravel()):
-        for name in columns:
-            examples[name] = pd.Series([joined.get(label, label) for label in examples[name]], dtype=object)
-        train.labels = examples.given_label.to_numpy(object)[: len(train.ids)]
 
 # %% ../../nbs/8_app/03w_reading.ipynb #156611b3
 @dataclass(frozen=True)
@@ -122,7 +109,7 @@ class Reading:
     reviews: Reviews
     sources: dict[str, Any] = field(default_factory=dict)  # under the names of `Details.places`
     votes: Votes | None = None
-    decimal: str | None = None  # the mark in the labels, if they are quantities
+    format: TableFormat = NO_FLAGS  # how the training data's tables are written
 
     @property
     def kind(self) -> str:
@@ -135,7 +122,7 @@ class Reading:
         "The reviews of some examples, with their positions as `row`."
         return self.reviews.of(split).iloc[rows].reset_index(names="row")
 
-
+# %% ../../nbs/8_app/03w_reading.ipynb #346d02b5
 def _warn_of_giveaways(train: Examples) -> None:
     if isinstance(table := train.content, pd.DataFrame):
         rows = np.flatnonzero(pd.notna(train.labels))
@@ -149,20 +136,20 @@ def _warn_of_giveaways(train: Examples) -> None:
                 )
 
 
-def _lists_only(labels: Location, id_column: str, folder: Path) -> bool:
-    table = read_table(as_path(labels, "labels"), (id_column, "id"))
+def _lists_only(labels: Location, id_column: str, folder: Path, how: TableFormat) -> bool:
+    table = read_table(as_path(labels, "labels"), (id_column, "id"), how).cells
     own = find_column(table, id_column) or find_column(table, "id")
     ids = as_text(table[own][:: len(table) // 100 + 1]) if own else [""]
     return all("/" in name and not os.path.isabs(name) and os.path.isfile(folder / name) for name in ids)
 
 
 def _unsplit(
-    data: Data, test: Data | None, labels: Location | None, id_column: str
+    data: Data, test: Data | None, labels: Location | None, id_column: str, how: TableFormat
 ) -> tuple[Data, Data | None]:
     "The parts of a folder of splits. A label file decides alone, unless its paths count from train/."
     root = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
     if labels is not None and not (
-        root and any(_lists_only(labels, id_column, part) for part in root.glob("*[tT]rain*"))
+        root and any(_lists_only(labels, id_column, part, how) for part in root.glob("*[tT]rain*"))
     ):
         return data, test
     if not (root and (parts := splits(root))):
@@ -170,6 +157,18 @@ def _unsplit(
     warn(f"{input_name(data)} holds splits and not classes, so the model is fitted on its {parts[0].name}/.")
     labelled = parts[1] and any(entry.is_dir() for entry in parts[1].iterdir())
     return parts[0], parts[1] if test is None and labelled else test
+
+# %% ../../nbs/8_app/03w_reading.ipynb #69a80f0c
+def _refuse_stale_labels(train: Examples, now: pd.DataFrame, earlier: pd.DataFrame, labels: Location) -> None:
+    "A label file that gives the same labels to the same row numbers as before, although the rows have moved."
+    rows = moved_rows(earlier.hash, now.hash)
+    if len(rows) > 1 and np.mean(train.labels[rows] == earlier.given_label.to_numpy(object)[rows]) > 0.95:
+        by_content = now.hash[rows].map(earlier.drop_duplicates("hash").set_index("hash").given_label)
+        if (by_content.notna() & (by_content != train.labels[rows])).any():
+            raise InputError(
+                f"{labels} names rows by their numbers, and rows have moved since the run in --out. "
+                "Give the data a column 'id' that holds the numbers which the file means."
+            )
 
 
 def read_all(
@@ -179,22 +178,29 @@ def read_all(
     trusted: list[Path],
     id_column: str,
     names: list[str],  # of the label columns
-    task: str,
+    flags: TableFormat = NO_FLAGS,
+    earlier: pd.DataFrame | None = None,  # the training examples of the run that this one replaces
 ) -> Reading:
     "Read and check the inputs of a fit."
     sources = {"given": data, "labels": labels} | {f"trusted {i}": path for i, path in enumerate(trusted)}
-    data, test = _unsplit(data, test, labels, id_column)
-    train, votes = read_annotated(data, labels, id_column, names)
+    data, test = _unsplit(data, test, labels, id_column, flags)
+    train, votes = read_annotated(data, labels, id_column, names, flags)
     if id_column != "id" and not train.has_ids and labels is None and not trusted:
         raise InputError(f"The table has no column {id_column!r}. Check --id-column.")
+    if (written := train.format or flags).names and pd.isna(train.labels).all():
+        raise InputError(
+            f"{input_name(data)} has no header, and it is open which column holds the labels. Add a row of "
+            f"names, or pass one of {written.names[0]} to {written.names[-1]} as --label-column."
+        )
     require_distinct(train.ids)
-    held = None if test is None else _read_test(test, labels, train, id_column, names)
-    reviews, decimal = (
-        read_reviews(trusted, catalogue(train, held), id_column, isinstance(train.content, list)),
-        None,
+    later = replace(flags.after(written), unlabelled=flags.unlabelled)
+    held = None if test is None else _read_test(test, labels, train, id_column, names, later)
+    reviews = read_reviews(
+        trusted, train, held, id_column, later, earlier=None if earlier is None else earlier.hash
     )
-    if task == "classification":
-        _join_spellings(reviews, train)
+    if labels is not None and earlier is not None and not train.has_ids:
+        _refuse_stale_labels(train, reviews.of("train"), earlier, labels)
+    if not flags.quantities:
         _warn_of_giveaways(train)
         _check_classes(train.labels, reviews.of("train").trusted_label.to_numpy(object), names[0])
     elif votes and votes.overlap:
@@ -202,7 +208,49 @@ def read_all(
             "--task regression takes one value for each example, and some have several. Keep one."
         )
     else:
-        decimal = read_values(reviews, train, names[0])
-    if unlabelled := [train.ids[row] for row in np.flatnonzero(pd.isna(train.labels))]:
-        warn(f"{len(unlabelled):,} examples have no label, and get a suggested one: {some(unlabelled)}.")
-    return Reading(train, held, reviews, sources | {"train": data, "test": test}, votes, decimal)
+        check_values(reviews, names[0])
+    return Reading(train, held, reviews, sources | {"train": data, "test": test}, votes, written)
+
+# %% ../../nbs/8_app/03w_reading.ipynb #57f221ee
+def _pixels(pictures: list[Any]) -> np.ndarray:
+    images = (decode(read_bytes(own) if isinstance(own, Path) else own, 12) for own in pictures)
+    return np.stack([np.asarray(image.resize((12, 12))).ravel() for image in images])
+
+
+def _refuse_other_names(given: np.ndarray, trusted: np.ndarray) -> None:
+    usual, verified = set(given) - {None}, trusted[pd.notna(trusted)]
+    if usual and (new := set(verified) - usual):
+        if len(verified) >= 10 and len(new) > 1 and usual.isdisjoint(verified):
+            raise InputError(
+                f"No trusted label is a class of the data: they are {some(sorted(new))}, and it has "
+                f"{some(sorted(usual))}. Name the classes alike in both."
+            )
+        warn(
+            f"These trusted labels are not among the given ones, and become new classes: {some(sorted(new))}."
+        )
+
+
+def with_classes(reading: Reading, x: Any, rows: np.ndarray, label_column: str) -> Reading:
+    "With all labels spelt as their classes, and without those that mark a gap. `x` belongs to these `rows`."
+    examples, votes, n = reading.reviews.examples.copy(), reading.votes, len(reading.train.ids)
+    given, trusted = (examples[name].to_numpy(object) for name in ("given_label", "trusted_label"))
+    seen = np.where(pd.notna(given), given, trusted)[:n]
+    if votes:
+        drawn = np.random.default_rng(0).permutation(len(votes.rows))
+        seen[votes.rows[drawn]] = votes.labels[drawn]
+    features = (lambda at: _pixels([x[row] for row in at])) if isinstance(x, list) else x.__getitem__
+    classes, marks = settle_classes(seen[rows], features, reading.format.unlabelled)
+    others = marks if "" in marks else [*marks, *MARKS]
+    given, trusted = (as_classes(labels, classes, others) for labels in (given, trusted))
+    if votes:
+        votes = votes.relabelled(as_classes(votes.labels, classes, others))
+        given[:n] = plurality(votes, reading.train.ids)
+    examples["given_label"], examples["trusted_label"] = (
+        pd.Series(own, dtype=object) for own in (given, trusted)
+    )
+    examples.loc[(examples.decision == "label") & pd.isna(trusted), ["decision", "source"]] = ""
+    _refuse_other_names(given[:n], trusted[:n])
+    _check_classes(given[:n], trusted[:n], label_column)
+    train, reviews = replace(reading.train, labels=given[:n]), replace(reading.reviews, examples=examples)
+    test = reading.test and replace(reading.test, labels=given[n:])
+    return Reading(train, test, reviews, reading.sources, votes, replace(reading.format, unlabelled=marks))

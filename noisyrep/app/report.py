@@ -17,8 +17,8 @@ import pandas as pd
 from .charts import charts, natural, templates
 from .previews import Previews, byte_size, script_json
 from .sheet import Sheet
+from ..data.cells import FORMULA, HARMLESS, as_text
 from ..data.reviews import REVIEW_COLUMNS
-from ..data.tables import _FORMULA, _NUMBER, as_text
 
 # %% ../../nbs/8_app/03_report.ipynb #1a93504c
 Example = tuple[str, int]  # a split, and a row in it
@@ -135,7 +135,7 @@ def render_report(summary: dict[str, Any], table: pd.DataFrame, sheet: Sheet, pr
         "classes": [] if context["numeric"] else sorted(summary["classes"], key=natural),
         "noiseRate": summary["noise_rate"],
         "header": REVIEW_COLUMNS,
-        "guard": {"formula": _FORMULA, "number": _NUMBER},
+        "guard": {"formula": FORMULA, "number": HARMLESS},
         "earlier": earlier,
         "items": items,
         "neighbours": neighbours,

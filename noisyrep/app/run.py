@@ -19,12 +19,14 @@ import pandas as pd
 
 from .charts import notebook_html
 from .checking import check_features, open_model
-from .value_model import ValueModel, as_floats, load_model
+from .value_model import ValueModel, load_model
 from ..base.errors import InputError
 from ..base.files import entry, read_json
 from ..base.outputs import Output
-from ..data.examples import Data, Examples, Location, read_examples
-from ..data.tables import read_table, write_csv
+from ..data.cells import write_csv
+from ..data.examples import Data, Examples, Location
+from ..data.labels import as_floats
+from ..data.tables import TableFormat, read_table, table_flags
 from ..data.votes import read_annotated, voters_of
 from ..models.own_encoder import is_own_encoder
 
@@ -33,7 +35,7 @@ RUN_FORMAT = 1
 
 
 def _read_ranked(path: Path, numbers: bool = False) -> pd.DataFrame:
-    table = read_table(path, ["given_label"]).astype(object)
+    table = read_table(path, ["given_label"]).cells.astype(object)
     table["given_label"] = table.given_label.where(table.given_label != "", None)
     for name in ("p_wrong", "p_suggested"):
         table[name] = table[name].replace("", np.nan).astype(float)
@@ -41,7 +43,6 @@ def _read_ranked(path: Path, numbers: bool = False) -> pd.DataFrame:
         table["flagged"] = table.flagged.str.lower() == "true"
     for name in ("given_label", "suggested_label") if numbers else ():
         table[name] = as_floats(table[name])
-    table.attrs = {}
     return table.infer_objects()
 
 # %% ../../nbs/8_app/02_run.ipynb #47887c76
@@ -97,16 +98,20 @@ class Run:
         return entry(self.folder, "report.html")
 
     def _read(
-        self, data: Data, labels: Location | None, id_column: str, named: str | Sequence[str] | None
+        self,
+        data: Data,
+        labels: Location | None,
+        id_column: str,
+        named: str | Sequence[str] | None,
+        how: TableFormat,
     ) -> Examples:
         summary = self.summary if entry(self.folder, "summary.json").is_file() else {}
         names = [named] if named and isinstance(named, str) else [*(named or ())]
         usual = summary.get("settings", {}).get("label_columns", [self._model.label_column])
-        names = names or voters_of(data if labels is None else labels, id_column, usual)
+        names = names or voters_of(data if labels is None else labels, id_column, usual, how)
         # A table's rows stay its examples, unless the run knows annotators.
-        if len(names) > 1 or "annotators" in summary or (labels and not self._model.inputs.columns):
-            return read_annotated(data, labels, id_column, names)[0]
-        return read_examples(data, labels, id_column, names[0])
+        voted = len(names) > 1 or "annotators" in summary or bool(labels and not self._model.inputs.columns)
+        return read_annotated(data, labels, id_column, names, how, voted)[0]
 
     def predict(
         self,
@@ -118,6 +123,11 @@ class Run:
         id_column: str | None = None,
         probabilities: bool = False,  # add a column `prob_CLASS` for each class
         device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
+        unlabelled: str | Sequence[str] | None = None,  # further labels that stand for none
+        encoding: str | None = None,  # these four settle what a table leaves open, as in `fit`
+        sheet: str | None = None,
+        decimal: str | None = None,
+        date_order: str | None = None,
     ) -> pd.DataFrame:  # id, label, confidence, unfamiliar; with labels also given_label, p_wrong
         """Classify new data, or predict its values. An image that cannot be read is left out, with a warning.
 
@@ -126,7 +136,8 @@ class Run:
         model, inputs = self._model, [data, labels, entry(self.folder, "model"), self.folder / "labels.csv"]
         if target := None if out is None else Path(out).expanduser():
             Output(target, "prediction", inputs).check(".csv")
-        examples = self._read(data, labels, id_column or model.id_column, label_column)
+        how = table_flags(encoding, sheet, decimal, date_order, unlabelled).after(model.inputs.table_format)
+        examples = self._read(data, labels, id_column or model.id_column, label_column, how)
         if label_column and pd.isna(examples.labels).all():
             raise InputError(f"The data has no labels in a column {label_column!r}. Check --label-column.")
         features = model.inputs.features(examples, device)

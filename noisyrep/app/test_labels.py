@@ -44,7 +44,10 @@ def judge_test(
     truth = reviews.trusted_label.where(reviews.decision == "label", reviews.given_label)
     truth = truth.where(reviews.decision != "drop", None)
     if len(new := truth[truth.notna() & ~truth.isin(classes)]):
-        warn(f"{len(new):,} test examples have labels that the model does not know: {some(new.unique())}.")
+        warn(
+            f"{len(new):,} test examples have labels that name no class of the model, and are not scored: "
+            f"{some(new.unique())}."
+        )
     p_wrong, known = np.full(len(given), np.nan), given >= 0
     p_wrong[known] = _chance_wrong(guesses[known], given[known], len(names), trust)
     place = (np.arange(len(given)), (guesses.classes[:, 0] == given).astype(int))
@@ -63,13 +66,13 @@ def judge_test(
         flagged=flagged,
         other_label=other,
         predicted=names[guesses.classes[:, 0]],
-        truth=truth,
+        truth=truth.where(truth.isin(classes) & ~reviews.copied, None),
     )
 
 
 def scores(judged: pd.DataFrame) -> dict[str, Any]:
     "The summary's entries on the test data."
-    scored, labelled = judged.dropna(subset="truth"), judged.dropna(subset="given_label")
+    scored, labelled = judged.dropna(subset="truth"), judged[judged.p_wrong.notna() & ~judged.copied]
     if scored.empty:
         return {}
     found = {"test_accuracy": float((scored.predicted == scored.truth).mean()), "n_test": len(scored)}

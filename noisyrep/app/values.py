@@ -17,10 +17,10 @@ from .evidence import audit_of, noise_rate, remaining_errors
 from .flags import Flags
 from .inputs import Inputs
 from .sheet import make_queue
-from .value_model import ValueModel, as_digits, as_floats, plain_numbers
+from .value_model import ValueModel, as_digits
 from ..base.errors import InputError, some
 from ..base.progress import warn
-from ..data.examples import Examples
+from ..data.labels import as_floats
 from ..data.reviews import Reviews
 from ..probes.familiarity import Familiarity
 from ..probes.intervals import Interval
@@ -49,21 +49,11 @@ def looks_continuous(names: list[str]) -> bool:
     return len(names) > 10 and bool(sample.str.fullmatch(r"[-+$€£]?[\d,. ]*\d(?:[eE][-+]?\d+)?").mean() > 0.9)
 
 
-def read_values(reviews: Reviews, train: Examples, label_column: str) -> str:
-    "Turn all labels into plain numbers, and return the decimal mark of the training data."
-    examples, usual = reviews.examples, getattr(train.content, "attrs", {}).get("decimal", ".")
-    given, training = examples.given_label.to_numpy(object).copy(), (examples.split == "train").to_numpy(bool)
-    given[training], mark = plain_numbers(given[training], "labels", usual)
-    if not training.all():
-        given[~training] = plain_numbers(given[~training], "test labels", mark)[0]
-    trusted = examples.trusted_label.to_numpy(object).copy()
-    if (sure := pd.notna(trusted)).any():  # the page writes points, and a spreadsheet may write commas
-        for pointed in (False, True):
-            own = sure & (pd.Series(trusted).fillna("").str.fullmatch(r"[^,]*\.[^,]*") == pointed).to_numpy(
-                bool
-            )
-            if own.any():
-                trusted[own] = plain_numbers(trusted[own], "trusted labels", "." if pointed else mark)[0]
+def check_values(reviews: Reviews, label_column: str) -> None:
+    "Refuse labels that are no numbers."
+    examples = reviews.examples
+    given, trusted = (examples[name].to_numpy(object) for name in ("given_label", "trusted_label"))
+    training, sure = (examples.split == "train").to_numpy(bool), pd.notna(trusted)
     values, truths = as_floats(given), as_floats(trusted)
     if (odd := sure & np.isnan(truths)).any():
         raise InputError(
@@ -84,9 +74,7 @@ def read_values(reviews: Reviews, train: Examples, label_column: str) -> str:
                 f"{some(pd.unique(given[own & pd.notna(given) & np.isnan(values)]), 3)}. "
                 "Check --label-column, or leave out --task for classes."
             )
-    examples["given_label"], train.labels = pd.Series(given, dtype=object), given[training]
     examples["trusted_label"] = pd.Series(np.where(differs(values, truths), trusted, given), dtype=object)
-    return mark
 
 # %% ../../nbs/8_app/03v_values.ipynb #6498cb77
 def _judged(
@@ -111,7 +99,11 @@ def _judge_test(fitted: RobustRegressor, test: Part) -> pd.DataFrame:
         p = rate * ratio / (rate * ratio + 1 - rate)
         rate = (np.nansum(p) + 0.1) / (np.isfinite(p).sum() + 10)
     trusted = as_floats(test.reviews.trusted_label)
-    truth = np.where(test.reviews.decision == "drop", np.nan, np.where(np.isnan(trusted), given, trusted))
+    truth = np.where(
+        (test.reviews.decision == "drop") | test.reviews.copied,
+        np.nan,
+        np.where(np.isnan(trusted), given, trusted),
+    )
     return _judged(test.reviews, p, guess, doubt).assign(predicted=guess, truth=truth, given=given)
 
 # %% ../../nbs/8_app/03v_values.ipynb #d69ae131
@@ -180,7 +172,10 @@ def _test_scores(judged: pd.DataFrame) -> dict[str, Any]:
     found: dict[str, Any] = {"test_error": errors(scored.predicted - scored.truth), "n_test": len(scored)}
     found["n_test_flagged"] = int(scored.flagged.sum())
     if (reviewed := int(judged.decision.isin(["label", "drop"]).sum())) and judged.given.notna().any():
-        found |= {"n_test_reviewed": reviewed, "test_error_as_given": errors(judged.predicted - judged.given)}
+        found |= {
+            "n_test_reviewed": reviewed,
+            "test_error_as_given": errors((judged.predicted - judged.given)[~judged.copied]),
+        }
     return found
 
 # %% ../../nbs/8_app/03v_values.ipynb #32d61d47
@@ -216,7 +211,7 @@ def fit_values(
     train: Part,
     test: Part | None,
     inputs: Inputs,
-    settings: dict[str, Any],  # has the seed, the names of the columns and the decimal mark
+    settings: dict[str, Any],  # has the seed and the names of the columns
     groups: np.ndarray | None = None,  # of copies, which share a fold
 ) -> tuple[ValueModel, Conclusion]:
     "Fit the model, judge all values, weigh the evidence, and choose what to review."
@@ -225,7 +220,7 @@ def fit_values(
     fitted = RobustRegressor(seed)._fit(x, given, trusted, groups)
     bands = np.digitize(fitted._held_out, np.quantile(fitted._held_out, [0.05, 0.3, 0.7, 0.95]))
     familiarity = Familiarity.of(x, bands, fitted._head.linear, np.random.default_rng(seed))
-    names = (settings[name] for name in ("id_column", "label_column", "decimal"))
+    names = (settings[name] for name in ("id_column", "label_column"))
     model = ValueModel(inputs, fitted._head, fitted._shift, familiarity, *names)
 
     rows = _judged(train.reviews, fitted._unreviewed, fitted._guess, fitted._spread, fitted.flag_above_)

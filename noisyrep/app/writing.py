@@ -16,7 +16,7 @@ import pandas as pd
 
 from .conclusion import Conclusion, Part
 from .details import Details, picture_paths, place_of
-from .duplicates import Split, list_duplicates, summarise_duplicates
+from .duplicates import Split, summarise_duplicates
 from .model import Model
 from .previews import Previews, previews
 from .reading import Reading
@@ -26,7 +26,7 @@ from .sheet import QUEUE_COLUMNS, Sheet
 from .value_model import ValueModel
 from ..base.files import write_json
 from ..base.outputs import Output
-from ..data.tables import write_csv
+from ..data.cells import write_csv
 
 # %% ../../nbs/8_app/03x_writing.ipynb #3f1f28c9
 def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
@@ -45,7 +45,7 @@ def _details(reading: Reading, folder: Path, summary: dict[str, Any]) -> Details
     return Details(pd.concat(parts, ignore_index=True), reading.kind, places)
 
 
-def _copies(part: Part) -> Split:
+def as_split(part: Part) -> Split:
     rows = part.reviews
     labels = rows.trusted_label.where(rows.decision == "label", rows.given_label).to_numpy(object)
     return Split(part.fixed, rows.id.array, labels, rows.hash.array, rows.row.to_numpy())
@@ -57,14 +57,13 @@ DROPPED = "dropped in review"
 def write_run(
     output: Output,
     reading: Reading,
-    parts: tuple[Part, Part | None],  # of the training and the test data
+    copies: pd.DataFrame,  # from `list_duplicates`
     found: Conclusion,
     summary: dict[str, Any],  # all but the duplicates and the conflicts
     model: Model | ValueModel,
     preview: Previews | None,
 ) -> Run:
     "Finish the summary, and write everything."
-    copies = list_duplicates(_copies(parts[0]), _copies(parts[1]) if parts[1] else None)
     summary = summary | {"duplicates": summarise_duplicates(copies), "conflicts": reading.reviews.conflicts}
     table, train = _ranked(found.train), reading.train
     sheet = Sheet(found.queue, reading.reviews.rows, train.ids, train.labels, copies)
@@ -72,7 +71,10 @@ def write_run(
         summary,
         table,
         sheet,
-        preview or previews(train, reading.test, reading.reviews.examples, model.inputs.pixel_range),
+        preview
+        or previews(
+            train, reading.test, reading.reviews.examples, model.inputs.pixel_range, model.inputs.columns
+        ),
     )
     with output.draft() as draft:
         write_csv(table, draft / "labels.csv")

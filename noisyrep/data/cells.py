@@ -8,6 +8,7 @@ __all__ = []
 # %% ../../nbs/3_data/01_cells.ipynb #622834c8
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,12 @@ def exact_text(column: pd.Series) -> pd.Series:
 def as_text(column: pd.Series) -> pd.Series:
     "The same without surrounding spaces."
     return exact_text(column).str.strip()
+
+
+def stacked(columns: Iterable[pd.Series]) -> pd.Series:
+    "Columns as one column of text. In a wide table, a call for each column would cost more than its cells."
+    parts = [column if column.dtype == TEXT else exact_text(column) for column in columns]
+    return as_text(pd.concat(parts, ignore_index=True) if parts else pd.Series([], dtype=TEXT))
 
 # %% ../../nbs/3_data/01_cells.ipynb #d1df55a5
 def plain_name(name: object) -> str:

@@ -42,12 +42,12 @@ def _lead(features: Features, one: np.ndarray, other: np.ndarray) -> tuple[float
 # %% ../../nbs/3_data/34_classes.ipynb #4abddebb
 _WRITTEN_BY_PROGRAMS = {*GAPS, "[]"}
 _WORDS = {"none", "missing", "unknown", "unlabeled", "unlabelled", "-", "."}
-_MARKS = {"-1", "-99", "-100", "-999", "-9999", "na", "n/a", "?", "--", *_WRITTEN_BY_PROGRAMS, *_WORDS}
+MARKS = {"-1", "-99", "-100", "-999", "-9999", "na", "n/a", "?", "--", *_WRITTEN_BY_PROGRAMS}
 
 
 def _missing_marks(labels: np.ndarray, features: Features, told: bool) -> list[str]:
     counts = Counter(labels[pd.notna(labels)])
-    marks = [name for name in counts if folded(name) in _MARKS]
+    marks = [name for name in counts if folded(name) in MARKS | _WORDS]
     classes = [name for name, _ in counts.most_common() if name not in marks]
     if len(classes) < 2 or not marks:  # as in -1 and 1
         return [name for name in marks if folded(name) in _WRITTEN_BY_PROGRAMS and len(counts) > 2]
@@ -67,8 +67,10 @@ def _missing_marks(labels: np.ndarray, features: Features, told: bool) -> list[s
             open_marks.append(name)
     if open_marks and not told:
         raise InputError(
-            f"The label {open_marks[0]!r} could be a class or mark a missing label, and the inputs do not tell. "
-            f"Pass --unlabelled={open_marks[0]} if it marks one, or --unlabelled '' if every label is a class."
+            f"The label {open_marks[0]!r} could be a class or mark a missing label, and the inputs do not "
+            "tell. "
+            f"Pass --unlabelled={open_marks[0]} if it marks one, or --unlabelled '' if every label is a "
+            "class."
         )
     return missing
 
@@ -82,7 +84,9 @@ def _spellings(labels: np.ndarray, features: Features) -> dict[str, str]:
     for word, names in groups.items():
         common = word if word in names and not word.islower() else names[0]  # 3 rather than 3.0
         for name in (name for name in names if name != common):
-            lead, error = (0, 1) if habit or not word.islower() else _lead(features, labels == name, labels == common)
+            lead, error = (
+                (0, 1) if habit or not word.islower() else _lead(features, labels == name, labels == common)
+            )
             if lead <= 2.5 * error and len(groups) > 1:
                 joined[name] = common
     return joined
@@ -91,7 +95,9 @@ def _spellings(labels: np.ndarray, features: Features) -> dict[str, str]:
 def settle_classes(
     labels: np.ndarray,
     features: Features,
-    unlabelled: Collection[str] = (),  # the marks that the user named; an empty one means that there are no others
+    unlabelled: Collection[
+        str
+    ] = (),  # the marks that the user named; an empty one means that there are no others
 ) -> tuple[list[str], list[str]]:  # the classes, and the marks of a missing label
     "Decide which of the labels are classes."
     missing = [] if "" in unlabelled else _missing_marks(labels, features, bool(unlabelled))
@@ -102,5 +108,11 @@ def settle_classes(
         )
     labels = np.where(pd.Index(labels).isin(missing), np.array(None), labels)
     if joined := _spellings(labels, features):
-        warn(f"These spellings are merged: {some((f'{rare} into {common}' for rare, common in joined.items()), 20)}.")
-    return [name for name in pd.unique(labels[pd.notna(labels)]) if name not in joined], [*unlabelled, *missing]
+        warn(
+            "These spellings are merged: "
+            f"{some((f'{rare} into {common}' for rare, common in joined.items()), 20)}."
+        )
+    return [name for name in pd.unique(labels[pd.notna(labels)]) if name not in joined], [
+        *unlabelled,
+        *missing,
+    ]

@@ -20,7 +20,7 @@ from ..base.errors import InputError, some
 from ..base.progress import warn
 from .cells import as_text, find_column, plain_name
 from .limits import LONGEST_NAME, check_cells
-from .notation import GAPS, MISSING, Notation, date_readings, number_readings, present
+from .notation import GAPS, MISSING, Notation, date_readings, present
 from .tables import Table
 
 # %% ../../nbs/3_data/04_columns.ipynb #06132dc3
@@ -44,7 +44,8 @@ def _counts_rows(name: str, written: pd.Series, values: np.ndarray) -> bool:
     return bool(padded or (distinct == n and span < 2 * n and n * (n - 1) >= 19 * span))
 
 # %% ../../nbs/3_data/04_columns.ipynb #16d33503
-_PRIVATE = r"\S@\S+\.\w|://|^(?:~?/|[A-Za-z]:[\\/]|\\\\)\S.*[\\/]|^\+\d[-\d ()]{7,}$|^\(?\d{3}\)?[-. ]\d{2,3}[-. ]\d{4}$"
+_PHONE = r"^\+\d[-\d ()]{7,}$|^\(?\d{3}\)?[-. ]\d{2,3}[-. ]\d{4}$"
+_PRIVATE = r"\S@\S+\.\w|://|^(?:~?/|[A-Za-z]:[\\/]|\\\\)\S.*[\\/]|" + _PHONE
 _PERSON = r"user|customer|client|patient|employee|member|person|student|author|owner|contact|doctor|driver"
 _NAMED = rf"(first|last|full|given|family|middle|sur|nick|{_PERSON})[ _.-]?name"
 _PERSONAL = (
@@ -55,7 +56,9 @@ _PERSONAL = (
 
 def _names_people(name: str, written: pd.Series) -> bool:
     plain = plain_name(name)
-    return bool(re.fullmatch(_NAMED, plain) or (re.fullmatch(_PERSONAL, plain) and as_text(written).nunique() > 10))
+    return bool(
+        re.fullmatch(_NAMED, plain) or (re.fullmatch(_PERSONAL, plain) and as_text(written).nunique() > 10)
+    )
 
 # %% ../../nbs/3_data/04_columns.ipynb #015f6230
 _MOST_LEVELS, _FEWEST_ROWS = 100, 10
@@ -95,6 +98,17 @@ class Column:
     below: float | None = None  # the limits of measurement
     above: float | None = None
 
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Column":
+        "Models before format 6 hold a whole format for dates, of which the order counts."
+        if stored["kind"] == "date" and "units" not in stored:
+            stored = stored | {
+                "form": {"%d%m": "dmy", "%m%d": "mdy"}.get(
+                    re.sub("[-/.]", "", stored.get("form", ""))[:4], ""
+                )
+            }
+        return cls(**stored)
+
     @property
     def used(self) -> bool:
         "Whether it gives any feature."
@@ -121,9 +135,13 @@ class Column:
         return codes[:, None] == np.arange(len(self.levels))
 
     def _numbers(self, column: pd.Series, notation: Notation) -> np.ndarray:
-        values = notation.numbers(column, number_readings(column, self.units), self.form or None, self.fill)[0]
+        values = notation.numbers(
+            column, notation.readings(column, self.units), self.form or None, self.fill
+        )[0]
         if np.isnan(values).all() and _is_boolean(as_text(column)[present(column)]):
-            return _levels(column, _BOOLEAN).map({"true": 1, "false": 0}).to_numpy(np.float64, na_value=np.nan)
+            return (
+                _levels(column, _BOOLEAN).map({"true": 1, "false": 0}).to_numpy(np.float64, na_value=np.nan)
+            )
         large = self.percent and (np.abs(values) > max(1, 10 * abs(self.fill))).mean() > 0.5
         if large and not as_text(column).str.contains("%").any():
             raise InputError(
@@ -158,7 +176,9 @@ class Column:
         if (gaps := np.isnan(values)).any() and (odd := gaps & present(column)).any():
             cause = f"Column {self.name!r} has {odd.sum():,} values that are not a {self.kind}"
             if odd.sum() > max(1, len(odd) / 2):
-                raise InputError(f"{cause}: {some(as_text(column[odd]).unique())}. Write them as in training.")
+                raise InputError(
+                    f"{cause}: {some(as_text(column[odd]).unique())}. Write them as in training."
+                )
             warn(f"{cause} and count as missing: {some(as_text(column[odd]).unique())}.")
         parts = [np.where(gaps, self.fill, values), *[gaps] * self.marks_gaps]
         parts += [sign * values > sign * limit for sign, limit in self.limits]
@@ -199,7 +219,7 @@ def _plan_category(name: str, column: pd.Series) -> Column:
 
 # %% ../../nbs/3_data/04_columns.ipynb #a320cbca
 def _plan(name: str, column: pd.Series, notation: Notation) -> Column:
-    found = number_readings(column)
+    found = notation.readings(column)
     read = np.isfinite(values := found.values())
     filled = read if read.all() else present(column)
     if not (count := filled.sum()):

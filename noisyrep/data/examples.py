@@ -29,13 +29,13 @@ from ..base.errors import InputError, first_line, some
 from ..base.files import new_file
 from ..base.progress import warn
 from .benchmarks import BENCHMARKS, load_benchmark
+from .cells import as_text, cell_text, exact_text, find_column
 from .images import IMAGE_SUFFIXES, Picture, image_names, opens_as_image
 from .labels import label_array, labels_in, refuse_long, with_label_column
-from .notation import Notation, without_footer
 from .limits import check_columns, check_size
+from .notation import Notation, without_footer
 from .parts import Preprocessing
 from .tables import NO_FLAGS, TABLE_SUFFIXES, Table, TableFormat, read_table
-from .cells import as_text, cell_text, exact_text, find_column
 
 # %% ../../nbs/3_data/26_examples.ipynb #986cf6e3
 Location = str | os.PathLike[str]
@@ -135,6 +135,11 @@ def _from_folder(folder: Path, labelled_elsewhere: bool) -> Examples:
     return Examples(ids, labels, [folder / name for name in names], folder=folder)
 
 
+def holds_splits(paths: Sequence[str]) -> bool:
+    "Whether the first folders of these paths are splits."
+    return _are_splits(_classes_below(paths))
+
+
 def lies_in_test(path: str) -> bool:
     "Whether a path leads through a folder that is named as test data, and through none for training."
     folders = path.replace("\\", "/").split("/")[:-2]
@@ -156,7 +161,7 @@ def splits(folder: Path) -> tuple[Path, Path | None] | None:
     return folder / training[0], folder / held[0] if held else None
 
 # %% ../../nbs/3_data/26_examples.ipynb #87f053d0
-_FEATURES_FORMAT = 1
+_FEATURES_FORMAT = 2
 
 
 _BLOCK, _LARGE = 2**20, 2**26  # numbers
@@ -313,7 +318,11 @@ class _Files:
         if os.path.exists(path := self._find(self.folder / name)):
             return path
         parts = (plain := unquote(name.removeprefix("file://"))).split("/")
-        tails = ["/".join(parts[start:]) for start in range(1, len(parts) - 1)] if re.match("/|[A-Za-z]:/", plain) else []
+        tails = (
+            ["/".join(parts[start:]) for start in range(1, len(parts) - 1)]
+            if re.match("/|[A-Za-z]:/", plain)
+            else []
+        )
         tails += [parts[-1]] * (parts[-2:-1] == [self.folder.resolve().name])
         return next(filter(os.path.exists, (self._find(self.folder / own) for own in (plain, *tails))), path)
 
@@ -330,7 +339,11 @@ def _image_column(table: pd.DataFrame, files: _Files, ids_in: str | None, strict
         if sum(path.lower().endswith(IMAGE_SUFFIXES) for path in top) > len(top) / 2:
             if any(os.path.isfile(files(path)) for path in top):
                 return name
-            if re.match("/|[A-Za-z]:/", top[0]) and name == "id" if name == ids_in else "/" in top[0] or notes <= 4:
+            if (
+                re.match("/|[A-Za-z]:/", top[0]) and name == "id"
+                if name == ids_in
+                else "/" in top[0] or notes <= 4
+            ):
                 lost.append((name, top[0]))
         elif top and len(set(top)) > 0.9 * len(top):
             likely = any("/" in path for path in top) or name != ids_in or table.shape[1] == 1
@@ -338,7 +351,8 @@ def _image_column(table: pd.DataFrame, files: _Files, ids_in: str | None, strict
                 return name
     for name, path in lost if strict else ():
         raise InputError(
-            f"The paths in {name!r}, such as {path[:200]!r}, lead to no file from {files.folder.absolute()}. Mend "
+            f"The paths in {name!r}, such as {path[:200]!r}, lead to no file from "
+            f"{files.folder.absolute()}. Mend "
             "them, or give the folder of images as the data and this table as --labels. If the other columns "
             "are the features, name this one as --id-column, or remove it."
         )
@@ -360,7 +374,9 @@ def from_table(table: Table, id_column: str, label_column: str) -> Examples:
         warn(f"The images in {paths_in!r} are the data, so these columns are not used: {some(unused)}.")
     if (ids := as_text(cells[ids_in]) if ids_in else paths) is not None:
         refuse_long(ids, "id")
-    notation = Notation(replace(table, cells=rest.assign(**{own: cells[own]}) if own and how.quantities else rest))
+    notation = Notation(
+        replace(table, cells=rest.assign(**{own: cells[own]}) if own and how.quantities else rest)
+    )
     return Examples(
         _numbered(len(cells)) if ids is None else ids.to_numpy(object).tolist(),
         labels_in(cells[own], notation) if own else _unlabelled(len(cells)),
@@ -451,7 +467,9 @@ def read_examples(
     examples = _from_path(path := Path(data).expanduser(), labelled_elsewhere)
     if (how.quantities or how.unlabelled) and not labelled_elsewhere:
         stored = path.suffix.lower() == ".npz"  # by a program, and so with decimal points
-        table = Table.of(pd.DataFrame({"label": examples.labels}), path, replace(how, decimal=".") if stored else how)
+        table = Table.of(
+            pd.DataFrame({"label": examples.labels}), path, replace(how, decimal=".") if stored else how
+        )
         examples.labels = labels_in(table.cells.label, Notation(table))
     return examples
 

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from .cells import stacked
 from .examples import Examples
 from .images import Picture, Unreadable, decode, read_bytes
-from .cells import as_text
 
 # %% ../../nbs/3_data/27_hashes.ipynb #9e2d837f
 def _digests(contents: Iterable[bytes]) -> np.ndarray:
@@ -41,8 +41,9 @@ def _cells(table: pd.DataFrame) -> Iterable[bytes]:
     numeric = [name for name, column in table.items() if pd.api.types.is_float_dtype(column)]
     for start in range(0, len(table), 10_000):
         block = table.iloc[start : start + 10_000]
-        words = [as_text(column).tolist() for _, column in block.drop(columns=numeric).items()]
-        for values, *cells in zip(block[numeric].to_numpy("<f8", na_value=np.nan), *words, strict=True):
+        words = stacked(column for _, column in block.drop(columns=numeric).items()).to_numpy(object)
+        rows = words.reshape(-1, len(block)).T.tolist()
+        for values, cells in zip(block[numeric].to_numpy("<f8", na_value=np.nan), rows, strict=True):
             yield values.tobytes() + "\x1f".join(cells).encode("utf-8", "backslashreplace")
 
 

@@ -77,15 +77,22 @@ def _loose_pairs(left: dict[str, str], own: dict[int, str], taken: set[int], abo
 # %% ../../nbs/3_data/28_ids.ipynb #814be54f
 def _agrees(wanted: str, own: str) -> bool:
     if _stem(wanted) == wanted and _stem(own) == own:  # no images
-        return _unpadded(wanted) == _unpadded(own) or f"/{wanted}".endswith(f"/{own}") or own.endswith(f"/{wanted}")
+        return (
+            _unpadded(wanted) == _unpadded(own)
+            or f"/{wanted}".endswith(f"/{own}")
+            or own.endswith(f"/{wanted}")
+        )
     folders = (name.lower().strip("/").split("/")[-2::-1] for name in (wanted, own))
     return all(one == other for one, other in zip(*folders, strict=False))
 
 
 def _is_same_file(wanted: str, file: Path, depth: int) -> bool | None:
-    "Whether a path leads to a file with this content; None if it leads nowhere. `depth` counts the file's id."
+    "Whether a path leads to a copy of the file, whose id has `depth` parts; None if it leads nowhere."
     parts, above = Path(wanted).parts, file.absolute().parents
-    places = [above[min(count, len(above)) - 1].joinpath(*parts[-count:]) for count in range(len(parts), depth + 1, -1)]
+    places = [
+        above[min(count, len(above)) - 1].joinpath(*parts[-count:])
+        for count in range(len(parts), depth + 1, -1)
+    ]
     places += [above[min(depth, len(above) - 1)] / wanted] * (len(parts) > depth)
     other = next(filter(os.path.isfile, places), None)
     return filecmp.cmp(other, file, shallow=False) if other and os.path.isfile(file) else None
@@ -105,7 +112,9 @@ def match_ids(wanted: Sequence[str], ids: Sequence[str], folder: Path | None = N
     folders = {name.rpartition("/")[0] for name in ids} - {""} if folder else set()
     for name, row in _loose_pairs(left, own, set(rows.tolist()), above).items():
         same = _is_same_file(left[name], folder / ids[row], ids[row].count("/") + 1) if folder else None
-        if _stem(left[name]) == _stem(own[row]) or (_agrees(left[name], above + own[row]) if same is None else same):
+        if _stem(left[name]) == _stem(own[row]) or (
+            _agrees(left[name], above + own[row]) if same is None else same
+        ):
             found[name] = row
         elif left[name].rpartition("/")[0] in folders:
             astray.append(f"{name} for {ids[row]}")
@@ -120,7 +129,9 @@ def match_ids(wanted: Sequence[str], ids: Sequence[str], folder: Path | None = N
 # %% ../../nbs/3_data/28_ids.ipynb #21e31181
 def _image_names(cells: pd.DataFrame) -> list[str]:
     top = cells[:100].items()
-    return [name for name, own in top if np.mean([_stem(name) != name for name in map(_tidy, as_text(own))]) > 0.5]
+    return [
+        name for name, own in top if np.mean([_stem(name) != name for name in map(_tidy, as_text(own))]) > 0.5
+    ]
 
 # %% ../../nbs/3_data/28_ids.ipynb #11ad24b4
 def _keys(examples: Examples) -> dict[str, list[str]]:
@@ -128,7 +139,11 @@ def _keys(examples: Examples) -> dict[str, list[str]]:
     found = {}
     for name, column in examples.notation.table.cells.iloc[:, :200].items() if examples.notation else ():
         top = as_text(column[:100])
-        if top.is_unique and not top.str.fullmatch(r"|[-+]?\d*[.,]\d*[1-9]\d*").any() and (text := as_text(column)).is_unique:
+        if (
+            top.is_unique
+            and not top.str.fullmatch(r"|[-+]?\d*[.,]\d*[1-9]\d*").any()
+            and (text := as_text(column)).is_unique
+        ):
             found[name] = text.tolist()
     return found
 
@@ -137,15 +152,23 @@ def _by_numbers_or_key(table: Table, wanted: np.ndarray, examples: Examples) -> 
     numbers = match_ids(wanted.tolist(), examples.ids)
     ways = {name: match_ids(wanted.tolist(), key) for name, key in _keys(examples).items()}
     ways = {name: rows for name, rows in ways.items() if (rows >= 0).mean() > 0.5 and (rows != numbers).any()}
-    ways = {name: rows for name, rows in ways.items() if (numbers < 0).any() or (rows[wanted == "0"] >= 0).all()}
+    ways = {
+        name: rows for name, rows in ways.items() if (numbers < 0).any() or (rows[wanted == "0"] >= 0).all()
+    }
     if (numbers >= 0).all() or not any((rows >= 0).sum() > (numbers >= 0).sum() for rows in ways.values()):
         ways[""] = numbers
     given = find_column(table.cells, "given_label")
     whole = find_column(table.cells, "label") if len(wanted) > max(20, len(examples.ids) / 2) else None
     if column := given or whole:
         listed = label_array(table.cells[column])
-        agree = {name: (examples.labels[rows] == listed)[rows >= 0].mean() for name, rows in ways.items() if (rows >= 0).any()}
-        ways = {name: ways[name] for name, share in agree.items() if share > max(agree.values()) - 0.25} or ways
+        agree = {
+            name: (examples.labels[rows] == listed)[rows >= 0].mean()
+            for name, rows in ways.items()
+            if (rows >= 0).any()
+        }
+        ways = {
+            name: ways[name] for name, share in agree.items() if share > max(agree.values()) - 0.25
+        } or ways
     if len({rows.tobytes() for rows in ways.values()}) > 1:
         key = next(iter(ways))
         raise InputError(
@@ -172,11 +195,26 @@ def id_column_of(table: Table, examples: Examples, id_column: str) -> str:
     if own and examples.has_ids and exact_text(cells[own][:100]).isin(examples.ids).any():
         return own
     if (images := _image_names(cells)) and _image_names(pd.DataFrame({"id": examples.ids[:100]})):
-        return max(images, key=lambda name: np.isin([*map(_loosest, map(_tidy, cells[name][:100].astype(str)))], [*map(_loosest, examples.ids)]).sum())
+        return max(
+            images,
+            key=lambda name: np.isin(
+                [*map(_loosest, map(_tidy, cells[name][:100].astype(str)))], [*map(_loosest, examples.ids)]
+            ).sum(),
+        )
     keys = [find_column(cells, name) for name in _keys(examples) if name != "column 1"]
-    if own := next(filter(None, [*keys, own, find_column(cells, "field1"), find_column(cells, "column 1")]), None):
+    if own := next(
+        filter(None, [*keys, own, find_column(cells, "field1"), find_column(cells, "column 1")]), None
+    ):
         return own
-    raise InputError(f"{table.path} has no column {id_column!r}; it has {some(cells, 12)}. Name the ids with --id-column.")
+    for name, column in cells[:100].items():  # numbers could match by chance
+        if (
+            not (top := as_text(column)).str.fullmatch(r"[-\d.,]*").all()
+            and (match_ids(top.tolist(), examples.ids) >= 0).mean() > 0.5
+        ):
+            return str(name)
+    raise InputError(
+        f"{table.path} has no column {id_column!r}; it has {some(cells, 12)}. Name the ids with --id-column."
+    )
 
 
 def rows_named(table: Table, column: str, examples: Examples) -> np.ndarray:
@@ -185,7 +223,11 @@ def rows_named(table: Table, column: str, examples: Examples) -> np.ndarray:
     keys = pd.DataFrame(_keys(examples))
     if (key := find_column(keys, column)) and key not in ("field1", "column 1"):
         return match_ids(wanted.tolist(), keys[key].tolist())
-    rows = match_ids(wanted.tolist(), examples.ids, examples.folder) if examples.has_ids else _by_numbers_or_key(table, wanted, examples)
+    rows = (
+        match_ids(wanted.tolist(), examples.ids, examples.folder)
+        if examples.has_ids
+        else _by_numbers_or_key(table, wanted, examples)
+    )
     _refuse_counting_from_one(table.path, wanted, rows, examples.ids)
     return rows
 

@@ -43,10 +43,17 @@ def refuse_long(text: pd.Series, what: str) -> None:
 
 def label_array(values: pd.Series | np.ndarray | Sequence[str]) -> np.ndarray:
     "Labels as text in their own spelling, with None for an empty one."
-    column = values if isinstance(values, pd.Series) else pd.Series(values, dtype=getattr(values, "dtype", object))
-    refuse_long(text := as_text(pd.Series(map(_single, column), dtype=object) if column.dtype == object else column), "label")
+    column = (
+        values if isinstance(values, pd.Series) else pd.Series(values, dtype=getattr(values, "dtype", object))
+    )
+    refuse_long(
+        text := as_text(pd.Series(map(_single, column), dtype=object) if column.dtype == object else column),
+        "label",
+    )
     codes, names = pd.factorize(text)
-    return np.array([unicodedata.normalize("NFC", name) or None for name in names.to_numpy(object)], object)[codes]
+    return np.array([unicodedata.normalize("NFC", name) or None for name in names.to_numpy(object)], object)[
+        codes
+    ]
 
 # %% ../../nbs/3_data/06_labels.ipynb #957b0f37
 def as_floats(labels: Any) -> np.ndarray:
@@ -60,7 +67,7 @@ def _plain_numbers(column: pd.Series, labels: np.ndarray, notation: Notation) ->
     fitted = notation.table.format.fitted
     column = column.map(_single).astype(object) if column.dtype == object else column
     found = number_readings(column, not fitted or fitted.units)
-    values = notation.numbers(column, found, fitted and fitted.decimal)[0]
+    values = notation.numbers(column, found, fitted.decimal if fitted else None)[0]
     values[as_text(column).str.match("[<>≤≥]").to_numpy(bool)] = np.nan  # a limit is no value
     if (odd := np.isnan(values) & present(pd.Series(labels, dtype=object))).any():
         where, shown = notation.table.path.name, some(pd.unique(labels[odd]))
@@ -97,7 +104,8 @@ def with_label_column(table: Table, label_column: str) -> Table:
     ones = np.stack([as_text(table.cells[name]).str.match("[1tT]").to_numpy(bool) for name in names], axis=1)
     if (several := np.flatnonzero(ones.sum(axis=1) > 1)).size:
         raise InputError(
-            f"{table.path} has no column {label_column!r}, and its row {several[0] + 1:,} marks several classes: "
+            f"{table.path} has no column {label_column!r}, and its row {several[0] + 1:,} marks several "
+            "classes: "
             f"{some(np.array(names)[ones[several[0]]])}. Give each example one, or name --label-column."
         )
     labels = np.where(ones.any(axis=1), np.array(names, object)[ones.argmax(axis=1)], "")
@@ -112,12 +120,12 @@ def folded(name: str) -> str:
 def as_classes(labels: np.ndarray, classes: Iterable[str], unlabelled: Collection[str] = ()) -> np.ndarray:
     "Labels in the spelling of their classes. Those of no class stay, unless they stand for no label."
     spellings, marks = defaultdict(list), set(map(folded, unlabelled))
-    for name in set(classes):
+    for name in sorted(set(classes)):
         spellings[folded(name)].append(name)
 
     def meant(name: str) -> str | None:
         own = spellings.get(folded(name), [])
-        return own[0] if len(own) == 1 else None if not own and folded(name) in marks else name
+        return name if name in own else own[-1] if own else None if folded(name) in marks else name
 
     codes, names = pd.factorize(labels)
     return np.array([*map(meant, names), None], object)[codes]

@@ -21,11 +21,25 @@ import pyarrow.compute as pc
 
 from ..base.errors import InputError, some
 from ..base.progress import warn
-from .cells import TEXT, as_text
+from .cells import TEXT, as_text, stacked
 from .tables import Table, TableFormat
 
 # %% ../../nbs/3_data/03_notation.ipynb #009a24a4
-GAPS = ("", "nan", "null", "<na>", "nat", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+GAPS = (
+    "",
+    "nan",
+    "null",
+    "<na>",
+    "nat",
+    "\\n",
+    "#n/a",
+    "#div/0!",
+    "#value!",
+    "#ref!",
+    "#name?",
+    "#num!",
+    "#null!",
+)
 MISSING = (*GAPS, "na", "n/a", "none", "missing", "?", "-", "--", ".", "inf", "-inf", "infinity", "-infinity")
 
 
@@ -41,7 +55,7 @@ class Readings:
     "A column's values under each of two conventions, with NaN where a cell does not fit it."
 
     ways: dict[str, np.ndarray]
-    plain: bool = True  # whether all cells are bare numbers
+    plain: bool = True  # whether no cell has a per cent sign or a limit
 
     @cached_property
     def doubtful(self) -> np.ndarray:
@@ -61,7 +75,8 @@ class Readings:
         return np.where(np.isnan(first), second, first)
 
 # %% ../../nbs/3_data/03_notation.ipynb #14efa900
-_NUMBER = r"^[+-]?(?:(?:[1-9]\d{0,2}|[1-9]\d?(?:G\d\d)+)(?:G\d{3})+(?:D\d*)?|\d+(?:D\d*)?|D\d+)(?:[eE][+-]?\d{1,3})?$"
+_GROUPED = r"(?:[1-9]\d{0,2}|[1-9]\d?(?:G\d\d)+)(?:G\d{3})+"  # G stands between groups, D is the decimal mark
+_NUMBER = r"^[+-]?(?:(?:" + _GROUPED + r"|\d+)(?:D\d*)?|D\d+)(?:[eE][+-]?\d{1,3})?$"
 _OTHER = {".": ",", ",": "."}
 
 
@@ -72,7 +87,9 @@ def _floats(text: Any) -> np.ndarray:
 
 def _with_mark(text: Any, mark: str, percent: Any = False) -> np.ndarray:
     fits = pc.match_substring_regex(text, _NUMBER.replace("G", f"[{_OTHER[mark]}]").replace("D", f"[{mark}]"))
-    plain = pc.replace_substring(pc.replace_substring(pc.if_else(fits, text, None), _OTHER[mark], ""), ",", ".")
+    plain = pc.replace_substring(
+        pc.replace_substring(pc.if_else(fits, text, None), _OTHER[mark], ""), ",", "."
+    )
     if percent is not False:  # 0.7 / 100 is not 0.007
         plain = pc.if_else(percent, pc.replace_substring_regex(plain, "^([^eE]*)$", r"\1e-2"), plain)
     return _floats(plain)
@@ -97,16 +114,21 @@ def _text_readings(text: Any, units: bool) -> Readings:
     bare = pc.replace_substring_regex(bare, r"^\((.*)\)$", r"-\1")
     found = {mark: _with_mark(bare, mark, percent) for mark in ".,"}
     nudged = {mark: own + side * 1e-9 * (np.abs(own) + 1e-9) for mark, own in found.items()}
-    return Readings({mark: own[coded.indices.to_numpy()] for mark, own in nudged.items()}, plain=False)
+    return Readings(
+        {mark: own[coded.indices.to_numpy()] for mark, own in nudged.items()},
+        plain=not (side.any() or np.any(percent)),
+    )
 
 
 def number_readings(column: pd.Series, units: bool = True) -> Readings:
-    "With a decimal point, and with a decimal comma. Without `units`, `%` is ignored and `<0.35` is no number."
+    "With each decimal mark. Without `units`, `%` is ignored and `<0.35` is no number."
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(np.float64, na_value=np.nan)
         return Readings(dict.fromkeys(".,", np.where(np.abs(values) < 1e30, values, np.nan)))
     text = pa.array(column if column.dtype == TEXT else as_text(column), pa.large_string())
-    found = _text_readings(pc.fill_null(text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text, ""), units)
+    found = _text_readings(
+        pc.fill_null(text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text, ""), units
+    )
     if column.dtype == object:
         stored = [isinstance(value, int | float | Decimal | np.number) for value in column]
         found.ways[","] = np.where(stored, found.ways["."], found.ways[","])
@@ -134,11 +156,19 @@ def date_readings(column: pd.Series) -> Readings:
     text = as_text(column)
     iso = _days(text.where(text.str.match(r"\d{4}[-/]\d\d[-/]\d\d"), ""), "ISO8601")
     ways = {order: iso.copy() for order in _ORDERS}
-    if (rest := np.isnan(iso) & text.str.contains(_DATED).to_numpy(bool) & ~text.str.contains("\n").to_numpy(bool)).any():
+    if (
+        rest := np.isnan(iso)
+        & text.str.contains(_DATED).to_numpy(bool)
+        & ~text.str.contains("\n").to_numpy(bool)
+    ).any():
         day, *clock, half = pc.extract_regex(pa.array(text[rest].tolist()), _TIME).flatten()
-        hour, minute, second = (np.nan_to_num(_floats(pc.if_else(pc.equal(own, ""), None, own))) for own in clock)
+        hour, minute, second = (
+            np.nan_to_num(_floats(pc.if_else(pc.equal(own, ""), None, own))) for own in clock
+        )
         half = pc.utf8_lower(half).to_numpy(zero_copy_only=False)
-        time = (3600 * np.where(half == "", hour, hour % 12 + 12 * (half == "pm")) + 60 * minute + second) / 86400
+        time = (
+            3600 * np.where(half == "", hour, hour % 12 + 12 * (half == "pm")) + 60 * minute + second
+        ) / 86400
         day = pc.replace_substring_regex(day, "[-.]", "/").to_pandas()
         for order, forms in _ORDERS.items():
             ways[order][rest] = _days(day, *forms, *_SPELT) + time
@@ -170,6 +200,20 @@ class Notation:
 
     table: Table
 
+    @cached_property
+    def _short_columns(self) -> dict[str, Readings]:
+        if len(cells := self.table.cells) > 500:
+            return {}
+        columns = {name: column for name, column in cells.items() if column.dtype == TEXT}
+        found = number_readings(stacked(columns.values()))
+        point, comma = (found.ways[mark].reshape(-1, len(cells)) for mark in ".,")
+        return {name: Readings({".": point[i], ",": comma[i]}, found.plain) for i, name in enumerate(columns)}
+
+    def readings(self, column: pd.Series, units: bool = True) -> Readings:
+        "Those of one of the table's columns, or of a part of it."
+        known = self._short_columns.get(column.name) if units else None
+        return known if known and len(known.doubtful) == len(column) else number_readings(column, units)
+
     def _shown(self, read: Callable[[pd.Series], Readings]) -> Counter[str]:
         "What the columns of numbers, or of dates, show in a sample of the cells."
         cells, shown = self.table.cells, Counter[str]()
@@ -191,10 +235,12 @@ class Notation:
     def _way(self, found: Readings, shown: Counter[str], flag: str | None, fitted: str | None) -> str | None:
         doubtful = int(found.doubtful.sum())
         whole = _decide(shown, doubtful, flag or fitted or _commonest(shown)) or flag
-        return _decide(found.shown, doubtful, whole) or flag if whole or len(shown) > 1 or not fitted else None
+        return (
+            _decide(found.shown, doubtful, whole) or flag if whole or len(shown) > 1 or not fitted else None
+        )
 
     def _doubt(self, column: pd.Series, found: Readings, readings: str, flags: str) -> InputError:
-        where, cell = f"{column.name!r} of {self.table.path}", some(as_text(column[found.doubtful]), 1)
+        where, cell = f"{column.name!r} of {self.table.path}", some(as_text(column[found.doubtful])[:1])
         return InputError(f"In the column {where}, {cell} could {readings}. Say which with {flags}.")
 
     def numbers(
@@ -217,18 +263,24 @@ class Notation:
             raise self._doubt(column, found, readings, "--decimal . or --decimal ,")
         return found.values(mark), mark
 
-    def _customary(self, text: pd.Series, found: Readings, fitted: str | None, typical: float | None) -> str | None:
+    def _customary(
+        self, text: pd.Series, found: Readings, fitted: str | None, typical: float | None
+    ) -> str | None:
         delimiter = self.table.format.delimiter
         usual = "," if delimiter == ";" else "."
         if not text[found.doubtful].str.contains(_OTHER[usual], regex=False).any():
             if fitted in (None, usual) or delimiter == ",":
                 return usual
             sizes = {mark: np.median(np.abs(own[found.doubtful])) for mark, own in found.ways.items()}
-            return next((mark for mark in sizes if sizes[mark] / 20 < abs(typical or 0) < 20 * sizes[mark]), None)
+            return next(
+                (mark for mark in sizes if sizes[mark] / 20 < abs(typical or 0) < 20 * sizes[mark]), None
+            )
         enough = _looks_grouped(text, found.doubtful) or (delimiter == "," and typical is not None)
         return fitted or (usual if enough else None)
 
-    def dates(self, column: pd.Series, found: Readings, fitted: str | None = None) -> tuple[np.ndarray, str | None]:
+    def dates(
+        self, column: pd.Series, found: Readings, fitted: str | None = None
+    ) -> tuple[np.ndarray, str | None]:
         "A column's days, with their order if it is known."
         flag, shown = self.table.format.date_order, found.shown or self.orders
         if not found.doubtful.any():
@@ -255,7 +307,10 @@ def _sums_up(cells: pd.DataFrame) -> bool:
         count += bool(pairs)
         agree += any(
             np.count_nonzero(above) > 2
-            and (np.isclose(value, above.sum(), 1e-3) or (value not in above and np.isclose(value, above.mean(), 1e-3)))
+            and (
+                np.isclose(value, above.sum(), 1e-3)
+                or (value not in above and np.isclose(value, above.mean(), 1e-3))
+            )
             for value, above in pairs
         )
         if count > agree + 1:
@@ -271,10 +326,12 @@ def without_footer(table: Table) -> Table:
         last = as_text(cells.iloc[end - 1, :200])
         filled = last[last != ""]
         note = len(last) > 2 and filled.index.tolist() == [last.index[0]] and " " in filled.iloc[0]
-        if not (note and not filled.iloc[0].endswith(tuple(as_text(cells.iloc[:1, 0]).str[-4:]))) and not _sums_up(cells[:end]):
+        if not (
+            note and not filled.iloc[0].endswith(tuple(as_text(cells.iloc[:1, 0]).str[-4:]))
+        ) and not _sums_up(cells[:end]):
             break
         end -= 1
     if end < len(cells):
-        warn(f"The last {len(cells) - end} rows of {table.path.name} hold totals or notes, and are no examples.")
+        warn(f"{table.path.name} ends in totals or notes, so its rows from {end + 1:,} on are no examples.")
         return replace(table, cells=cells[:end], rows=table.rows[:end])
     return table

@@ -35,7 +35,8 @@ class Preprocessing:
     crop: Literal["centre", "padded", "random", "resized"] = "padded"
     flip: bool = True  # mirror half of the training images
     resize: int | None = None  # by default `size`
-    pixel_range: PixelRange | None = None  # black and white in deeper images; by default each one's own
+    # Black and white in deeper images; by default each one's own. Checkpoints are named by the other fields.
+    pixel_range: PixelRange | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.crop not in ("centre", "padded", "random", "resized"):

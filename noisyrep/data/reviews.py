@@ -16,9 +16,9 @@ import pandas as pd
 
 from ..base.errors import InputError, some
 from ..base.progress import warn
+from .cells import as_text, exact_text, find_column, plain_name
 from .examples import Examples, lies_in_test
 from .hashes import content_hashes
-from .cells import as_text, exact_text, find_column, plain_name
 from .ids import id_column_of, match_ids, report_unmatched, rows_named
 from .labels import as_floats, labels_in
 from .notation import Notation
@@ -28,8 +28,8 @@ from .tables import NO_FLAGS, Table, TableFormat, read_table
 REVIEW_COLUMNS = ["id", "label", "source", "decision", "reviewer", "hash", "split", "given_label"]
 
 
-def _read_file(source: Table, ids_in: str) -> pd.DataFrame:
-    table, path, how = source.cells, source.path, source.format
+def _read_file(file: Table, ids_in: str) -> pd.DataFrame:
+    table, path, how = file.cells, file.path, file.format
     if how.delimiter == "," and how.decimal:
         how = replace(how, decimal=None, fitted=TableFormat(decimal=how.decimal))
     elif how.delimiter == "," and how.fitted:
@@ -43,10 +43,12 @@ def _read_file(source: Table, ids_in: str) -> pd.DataFrame:
     if odd := set(decision) - {"", "label", "drop", "unsure"}:
         raise InputError(f"{path} has the decision {some(sorted(odd))}. Use label, drop or unsure.")
     if not (own := find_column(table, "label")) and not find_column(table, "decision"):
-        raise InputError(f"{path} has {some(table.columns, 12)}. A trusted file keeps its labels in a column 'label'.")
+        raise InputError(
+            f"{path} has {some(table.columns, 12)}. A trusted file keeps its labels in a column 'label'."
+        )
     labelled = decision.isin(["", "label"])
     column = table[own].where(labelled) if own else optional("label")
-    label = labels_in(column, Notation(replace(source, cells=column.to_frame(), format=how)))
+    label = labels_in(column, Notation(replace(file, cells=column.to_frame(), format=how)))
     columns = {
         "id": exact_text(table[ids_in]),
         "label": pd.Series(label, dtype=object),
@@ -115,27 +117,36 @@ def moved_rows(earlier: pd.Series | None, now: pd.Series) -> np.ndarray:
     return np.flatnonzero((old != new) & (old.isin(now) | new.isin(earlier)))
 
 
-def _refuse_other_examples(own: pd.DataFrame, now: pd.DataFrame, train: Examples, shifted: np.ndarray, path: Path) -> None:
+def _refuse_other_examples(
+    own: pd.DataFrame, now: pd.DataFrame, train: Examples, shifted: np.ndarray, path: Path
+) -> None:
     "Takes the reviews of training examples, and what they have reached."
     bare, unconfirmed = (own.hash == "").to_numpy(bool), own.hash.to_numpy() != now.hash.to_numpy()
     if isinstance(train.content, list):
         if (unconfirmed & ~bare).sum() > max(2, (~bare).sum() / 2):
             raise InputError(
                 f"Most images are not those that were reviewed in {path} under their names, such as "
-                f"{some(now.id[unconfirmed], 3)}. If they were only resized or saved again, remove its column 'hash'."
+                f"{some(now.id[unconfirmed], 3)}. If they were only resized or saved again, remove its "
+                "column 'hash'."
             )
     elif not train.has_ids:
         numbered = unconfirmed & own.numbered.to_numpy(bool)
         label = now.given_label.fillna("").str.casefold().to_numpy(object)
         fits = [
-            (label == own[name].fillna("").str.casefold().to_numpy(object)) | (as_floats(label) == as_floats(own[name]))
+            (label == own[name].fillna("").str.casefold().to_numpy(object))
+            | (as_floats(label) == as_floats(own[name]))
             for name in ("given_label", "label")
         ]
         seen = numbered & (own.given_label != "").to_numpy(bool)
         differs = (seen & ~fits[0] & ~fits[1]).sum() > 0.1 * seen.sum()
-        if differs or ((numbered & ~bare).any() and seen.sum() < 5) or np.isin(now.index[numbered & bare], shifted).any():
+        if (
+            differs
+            or ((numbered & ~bare).any() and seen.sum() < 5)
+            or np.isin(now.index[numbered & bare], shifted).any()
+        ):
             raise InputError(
-                f"{path} names rows by their numbers, and the data has changed since. Give the data a column 'id' "
+                f"{path} names rows by their numbers, and the data has changed since. Give the data a "
+                "column 'id' "
                 "that holds the numbers which the file means, or name its own key with --id-column."
             )
 
@@ -150,20 +161,28 @@ def _retire_audit(reviews: pd.DataFrame, found: np.ndarray, labels: np.ndarray, 
 
 
 def _matched(
-    path: Path, known: pd.DataFrame, parts: dict[str, Examples], id_column: str, how: TableFormat, shifted: np.ndarray
+    path: Path,
+    known: pd.DataFrame,
+    parts: dict[str, Examples],
+    id_column: str,
+    how: TableFormat,
+    shifted: np.ndarray,
 ) -> pd.DataFrame:
     table, train = read_table(path, (id_column, "id", "label"), how), parts["train"]
     reviews = _read_file(table, ids_in := id_column_of(table, train, id_column)).assign(numbered=True)
-    asking = np.ones(len(reviews), bool)
+    asking, bare = (
+        np.ones(len(reviews), bool),
+        ((reviews.hash == "") & (reviews.split != "test")).to_numpy(bool),
+    )
+    by_key = train.notation and plain_name(ids_in) not in ("id", plain_name(id_column))
     if isinstance(train.content, list) and "test" in parts:  # both splits may have a `cat/1.png`
         named = reviews.id.map(lies_in_test).astype(bool) & ~reviews.id.isin(known.id)
         reviews.loc[named & (reviews.split == ""), "split"] = "test"
-    elif not train.has_ids or (train.notation and plain_name(ids_in) not in ("id", plain_name(id_column))):
-        if (bare := ((reviews.hash == "") & (reviews.split != "test")).to_numpy(bool)).any():
-            at = rows_named(replace(table, cells=table.cells.loc[reviews.index[bare]]), ids_in, train)
-            names = np.where(at >= 0, np.array(train.ids, object)[at], reviews.id[bare])
-            reviews.loc[bare, "numbered"] = (as_floats(names) == as_floats(reviews.id[bare])) & (plain_name(ids_in) == "id")
-            reviews.loc[bare, "id"], asking[bare] = names, at >= 0
+    elif (by_key or not train.has_ids) and bare.any():
+        at = rows_named(replace(table, cells=table.cells.loc[reviews.index[bare]]), ids_in, train)
+        names = np.where(at >= 0, np.array(train.ids, object)[at], reviews.id[bare])
+        reviews.loc[bare, "numbered"] = (as_floats(names) == as_floats(reviews.id[bare])) & (not by_key)
+        reviews.loc[bare, "id"], asking[bare] = names, at >= 0
     rows = np.full(len(reviews), -1)
     rows[asking] = _locate(reviews[asking], known, parts)
     own = (rows >= 0) & (rows < len(train.ids))
@@ -250,7 +269,9 @@ def read_reviews(
         return Reviews(examples, pd.DataFrame(columns=REVIEW_COLUMNS), [])
     parts = {"train": train} | ({"test": test} if test else {})
     shifted = moved_rows(earlier, known.hash[: len(train.ids)])
-    rows = pd.concat([_matched(path, known, parts, id_column, how, shifted) for path in paths], ignore_index=True)
+    rows = pd.concat(
+        [_matched(path, known, parts, id_column, how, shifted) for path in paths], ignore_index=True
+    )
     rows = rows.drop_duplicates(REVIEW_COLUMNS)
     found = rows[rows.row >= 0].sort_values("decision", key=lambda d: d == "unsure", kind="stable")
     answers = found[found.decision != "unsure"].drop_duplicates(["row", "decision", "label"])

@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -59,11 +59,23 @@ class TableFormat:
 
     def after(self, fitted: "TableFormat") -> "TableFormat":
         "These flags, for a file that follows the training table."
-        own = {"unlabelled": [*fitted.unlabelled, *self.unlabelled], "quantities": fitted.quantities}
-        return replace(self, encoding=self.encoding or fitted.encoding, fitted=fitted, **own)  # type: ignore[arg-type]
+        marks, encoding = [*fitted.unlabelled, *self.unlabelled], self.encoding or fitted.encoding
+        return replace(self, encoding=encoding, unlabelled=marks, quantities=fitted.quantities, fitted=fitted)
 
 
 NO_FLAGS = TableFormat()
+
+
+def table_flags(
+    encoding: str | None,
+    sheet: str | None,
+    decimal: str | None,
+    date_order: str | None,
+    unlabelled: object = None,
+) -> TableFormat:
+    "From the arguments of a command that reads tables."
+    marks = unlabelled if isinstance(unlabelled, list | tuple) else [] if unlabelled is None else [unlabelled]
+    return TableFormat(encoding, sheet, decimal, date_order, [cell_text(mark).strip() for mark in marks])
 
 # %% ../../nbs/3_data/02_tables.ipynb #fe8643c8
 @dataclass(frozen=True, eq=False)
@@ -86,12 +98,16 @@ class Table:
         check_columns(cells.shape[1], path)
         names = [str(name).strip() for name in cells.columns]
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(f"{path} has more than one column named {some(repeated)}. Give each its own name.")
+            raise InputError(
+                f"{path} has more than one column named {some(repeated)}. Give each its own name."
+            )
         own = cells.set_axis(names, axis=1).reset_index(drop=True)
         return cls(own, path, how, cells.index.to_numpy(), dict(zip(names, range(len(names)), strict=True)))
 
     @classmethod
-    def of_frame(cls, cells: pd.DataFrame, path: Path = Path("The table"), how: TableFormat = NO_FLAGS) -> "Table":
+    def of_frame(
+        cls, cells: pd.DataFrame, path: Path = Path("The table"), how: TableFormat = NO_FLAGS
+    ) -> "Table":
         "From any frame. An index that has a name counts as a column."
         named = [name for name in cells.index.names if name is not None and name not in cells.columns]
         return cls.of((cells.reset_index(named) if named else cells).reset_index(drop=True), path, how)
@@ -182,7 +198,9 @@ def _with_header(cells: pd.DataFrame, path: Path, expected: Collection[str], how
         warn(f"{again.sum():,} rows of {path.name} repeat its header, and are passed over.")
     names = [name or f"column {i + 1}" for i, name in enumerate(header)]
     table = Table.of(body.set_axis(names, axis=1), path, replace(how, names=names if lacking else []))
-    return replace(table, columns=dict(zip(names, cells.columns, strict=True)), header=None if lacking else place)
+    return replace(
+        table, columns=dict(zip(names, cells.columns, strict=True)), header=None if lacking else place
+    )
 
 # %% ../../nbs/3_data/02_tables.ipynb #de97be46
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
@@ -211,20 +229,29 @@ def _refuse_garbled(table: Table, expected: Collection[str]) -> None:
     accented = {}
     for name, column in table.cells.items():
         text = as_text(column)
-        accented[name] = [cell.encode("cp1252", "ignore") for cell in text[text.str.contains(r"[^\x00-\x7f]")].unique()[:200]]
+        accented[name] = [
+            cell.encode("cp1252", "ignore")
+            for cell in text[text.str.contains(r"[^\x00-\x7f]")].unique()[:200]
+        ]
     named = [name for name in accented if plain_name(name) in expected] or list(accented)
     if not (wanted := [cell for name in named for cell in accented[name]]):
         return
     for cell in wanted:
         with suppress(UnicodeError):
             raise InputError(
-                f"{table.path} mixes UTF-8, as in {cell.decode()!r}, with another encoding. Save all of it as UTF-8."
+                f"{table.path} mixes UTF-8, as in {cell.decode()!r}, with another encoding. {_NAME_IT}"
             )
-    words = [cell for cell in chain(*accented.values()) if re.search(rb"[\x8a-\x9f\xc0-\xff]|[a-z][\x80-\xbf][a-z]", cell)]
+    words = [
+        cell
+        for cell in chain(*accented.values())
+        if re.search(rb"[\x8a-\x9f\xc0-\xff]|[a-z][\x80-\xbf][a-z]", cell)
+    ]
     guesses = chardet.detect_all(b" ".join(words), ignore_threshold=True, include_encodings=_CODE_PAGES)
     odds = {True: 0.0, False: 0.0}  # that the wanted cells are what they seem
     for guess in guesses if words else ():
-        same = all(cell.decode(guess["encoding"] or "cp1252", "replace") == cell.decode("cp1252") for cell in wanted)
+        same = all(
+            cell.decode(guess["encoding"] or "cp1252", "replace") == cell.decode("cp1252") for cell in wanted
+        )
         odds[same] = max(odds[same], guess["confidence"])
     if odds[False] > 2 * odds[True]:  # Windows-1252 is by far the commonest
         shown = some(cell.decode("cp1252") for cell in wanted)
@@ -257,7 +284,13 @@ def _swallowed(row: Sequence[str], delimiter: str) -> str | None:
 
 
 def _rows(
-    text: bytes, delimiter: str, skip: int, width: int, places: list[int], odd: dict[int, list[str]], path: Path
+    text: bytes,
+    delimiter: str,
+    skip: int,
+    width: int,
+    places: list[int],
+    odd: dict[int, list[str]],
+    path: Path,
 ) -> Iterator[list[str]]:
     "The filled rows but for the first few, with `width` cells. Notes their places, and the odd ones by line."
     reader = csv.reader(chain(lines(text), "\0"), delimiter=delimiter, skipinitialspace=True)
@@ -277,7 +310,9 @@ def _rows(
                     f"In {path}, line {start} has {len(row)} cells and the header has {width}: "
                     f"{some(row, 8)}. Quote a value that holds {delimiter!r}, or name every column."
                 )
-            if len(odd) < 200 and (1 < len(row) < width or (line > start and _swallowed(row, delimiter) is not None)):
+            if len(odd) < 200 and (
+                1 < len(row) < width or (line > start and _swallowed(row, delimiter) is not None)
+            ):
                 odd[start] = row
             places.append(place)
             yield row if len(row) == width else (row + [""] * width)[:width]
@@ -294,7 +329,9 @@ def _refuse_slipped(odd: dict[int, list[str]], body: pd.DataFrame, delimiter: st
                     f"so {row[-1][:80]!r} stands in the wrong column. Add the cell that is missing."
                 )
         elif len(row) > 3 or _is_like(_swallowed(row, delimiter) or "", body.iloc[:, -1]):
-            raise InputError(f"In {path}, a quotation mark in line {line} swallows the rows below it. Remove it.")
+            raise InputError(
+                f"In {path}, a quotation mark in line {line} swallows the rows below it. Remove it."
+            )
 
 # %% ../../nbs/3_data/02_tables.ipynb #911ee7ce
 def _read_delimited(path: Path, expected: Collection[str], how: TableFormat) -> Table:
@@ -308,7 +345,9 @@ def _read_delimited(path: Path, expected: Collection[str], how: TableFormat) -> 
         return Table.of(pd.DataFrame(), path)
     check_columns(max(map(len, top)), path)
     names, *below = top[(header := _header_index(top, expected)) :]
-    row_names = len(below) > 2 and {len(row) for row in below} == {len(names) + 1} and any(row[-1] for row in below)
+    row_names = (
+        len(below) > 2 and {len(row) for row in below} == {len(names) + 1} and any(row[-1] for row in below)
+    )
     row_names = row_names and len({row[0] for row in below}) == len(below) and not _names(names, ["id"])
     width, places, odd, blocks = len(names) + row_names, list[int](), dict[int, list[str]](), list[Any]()
     check_cells(min(text.count(b"\n") or text.count(b"\r"), len(text) // 2), width, path)
@@ -347,7 +386,9 @@ def _read_json_lines(path: Path, expected: Collection[str], how: TableFormat) ->
                 columns.setdefault(name, {})[place] = value
             places += [place] * bool(record)
             check_cells(len(places), len(columns), path)
-    cells = {cell_text(name): pd.Series(map(own.get, places), places, object) for name, own in columns.items()}
+    cells = {
+        cell_text(name): pd.Series(map(own.get, places), places, object) for name, own in columns.items()
+    }
     table = Table.of(pd.DataFrame(cells), path, how)
     if encoding == "cp1252" and not how.encoding:
         _refuse_garbled(table, expected)
@@ -361,7 +402,9 @@ def _sheet_rows(sheet: Any, unsaved: set[tuple[int, int]]) -> Iterator[tuple[int
     sheet.reset_dimensions()  # some programs state them wrongly
     for row in sheet.iter_rows():
         cells = [cell for cell in row if cell is not EMPTY_CELL and cell.data_type != "e"]
-        unsaved.update((cell.row, cell.column) for cell in cells if cell.value is None and cell.data_type == "n")
+        unsaved.update(
+            (cell.row, cell.column) for cell in cells if cell.value is None and cell.data_type == "n"
+        )
         if values := {cell.column: cell.value for cell in cells if cell_text(cell.value).strip()}:
             yield cells[0].row, values
 
@@ -417,7 +460,12 @@ def _read_sheet(path: Path, expected: Collection[str], how: TableFormat) -> Tabl
     if unsaved:
         with path.open("rb") as file, closing(load_workbook(file, read_only=True)) as book:
             book[name].reset_dimensions()
-            formulas = (cell for row in book[name].iter_rows(min(rows), max(rows)) for cell in row if cell.data_type == "f")
+            formulas = (
+                cell
+                for row in book[name].iter_rows(min(rows), max(rows))
+                for cell in row
+                if cell.data_type == "f"
+            )
             lost = (cell for cell in formulas if (cell.row, cell.column) in unsaved and cell.column in places)
             if cells := some(cell.coordinate for cell in lost):
                 raise InputError(
@@ -427,7 +475,9 @@ def _read_sheet(path: Path, expected: Collection[str], how: TableFormat) -> Tabl
     columns = {}
     for place in sorted(places):
         values = pd.Series([row.get(place, "") for row in rows.values()], list(rows), object)
-        columns[place] = values.mask([type(value) is str for value in values], unguarded(as_text(values)).astype(object))
+        columns[place] = values.mask(
+            [type(value) is str for value in values], unguarded(as_text(values)).astype(object)
+        )
     return replace(_with_header(pd.DataFrame(columns), path, expected, how), sheet=name)
 
 # %% ../../nbs/3_data/02_tables.ipynb #0968c7c0
@@ -475,7 +525,9 @@ def read_table(
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     if (suffix := path.suffix.lower()) not in TABLE_SUFFIXES:
-        raise InputError(f"{path} is not a kind of table that can be read. Save it as {', '.join(TABLE_SUFFIXES)}.")
+        raise InputError(
+            f"{path} is not a kind of table that can be read. Save it as {', '.join(TABLE_SUFFIXES)}."
+        )
     check_size(path.stat().st_size, path, "table")
     readers = {".xlsx": _read_sheet, ".jsonl": _read_json_lines, ".ndjson": _read_json_lines}
     try:
@@ -487,4 +539,6 @@ def read_table(
     except MemoryError as error:
         raise InputError(f"{path} does not fit into this machine's memory. Keep fewer rows.") from error
     except Exception as error:  # a damaged file can raise nearly anything in a parser
-        raise InputError(f"Cannot read {path}: {first_line(error)}. Mend the file, or export it again.") from error
+        raise InputError(
+            f"Cannot read {path}: {first_line(error)}. Mend the file, or export it again."
+        ) from error

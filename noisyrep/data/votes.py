@@ -17,7 +17,16 @@ import pandas as pd
 from ..base.errors import InputError, some
 from ..base.progress import warn
 from .cells import as_text, find_column, plain_name
-from .examples import Data, Examples, Location, as_path, data_table, from_table, read_examples, require_distinct
+from noisyrep.data.examples import (
+    Data,
+    Examples,
+    Location,
+    as_path,
+    data_table,
+    from_table,
+    read_examples,
+    require_distinct,
+)
 from .ids import id_column_of, report_unmatched, rows_named
 from .labels import folded, label_array, labels_in, with_label_column
 from .notation import Notation
@@ -71,7 +80,9 @@ _VOTER = r"(annotator|worker|rater|labell?er|coder|judge|grader|reviewer|user)([
 def _voting_columns(cells: pd.DataFrame, ids_in: str | None, label_columns: Sequence[str]) -> list[str]:
     "The columns that say who voted: the annotator's, or all label columns if there are several."
     taken = {plain_name(name) for name in (ids_in, *label_columns)}
-    named = [name for name in cells if plain_name(name) not in taken and re.fullmatch(_VOTER, plain_name(name))]
+    named = [
+        name for name in cells if plain_name(name) not in taken and re.fullmatch(_VOTER, plain_name(name))
+    ]
     voter = [name for name in named if plain_name(name) == "annotator"]
     if named and ids_in and not as_text(cells[ids_in]).is_unique:
         voter = voter or named[:1]
@@ -82,11 +93,15 @@ def _voting_columns(cells: pd.DataFrame, ids_in: str | None, label_columns: Sequ
 def _label_column(table: Table, name: str) -> pd.Series:
     if (own := find_column(table.cells, name)) is None:
         lack = "no header, so its columns are called" if table.format.names else f"no column {name!r}; it has"
-        raise InputError(f"{table.path} has {lack} {some(table.cells, 12)}. Name the labels with --label-column.")
+        raise InputError(
+            f"{table.path} has {lack} {some(table.cells, 12)}. Name the labels with --label-column."
+        )
     return table.cells[own]
 
 
-def _read_votes(table: Table, rows: np.ndarray, ids: Sequence[str], label_columns: Sequence[str], voter: str) -> Votes:
+def _read_votes(
+    table: Table, rows: np.ndarray, ids: Sequence[str], label_columns: Sequence[str], voter: str
+) -> Votes:
     parts, voters, notation = [], [], Notation(table)
     for number, name in enumerate(label_columns):
         labels = labels_in(column := _label_column(table, name), notation)
@@ -95,7 +110,9 @@ def _read_votes(table: Table, rows: np.ndarray, ids: Sequence[str], label_column
         voters.append(column.name)
     cast = pd.concat(parts, ignore_index=True)
     if len(label_columns) == 1:
-        cast["who"], named = pd.factorize(pd.Series(label_array(table.cells[voter])[at]).fillna(_UNNAMED), sort=True)
+        cast["who"], named = pd.factorize(
+            pd.Series(label_array(table.cells[voter])[at]).fillna(_UNNAMED), sort=True
+        )
         voters = named.tolist()
     codes, names = pd.factorize(cast.label)
     cast["word"] = np.array([*map(folded, names)], object)[codes]
@@ -131,7 +148,9 @@ def _once_each(table: pd.DataFrame, features: Sequence[str], rows: np.ndarray) -
     return pd.DataFrame(columns)
 
 # %% ../../nbs/3_data/32_votes.ipynb #9931d13a
-def _from_voting_table(table: Table, id_column: str, label_columns: Sequence[str]) -> tuple[Examples, Votes | None]:
+def _from_voting_table(
+    table: Table, id_column: str, label_columns: Sequence[str]
+) -> tuple[Examples, Votes | None]:
     voting = _voting_columns(table.cells, find_column(table.cells, id_column), label_columns)
     if len(label_columns) == 1 and not (voting and find_column(table.cells, label_columns[0])):
         return from_table(table, id_column, label_columns[0]), None
@@ -167,7 +186,8 @@ def _agreed(rows: np.ndarray, values: np.ndarray, ids: Sequence[str], path: Path
         if len(names) > max(5, pairs.row.nunique() / 50):
             raise InputError(
                 f"{len(names):,} ids have several labels in {path}: {some(names)}. "
-                "If they are votes, name the column that says whose 'annotator'. If not, keep one for each id."
+                "If they are votes, name the column that says whose 'annotator'. If not, keep one for "
+                "each id."
             )
         warn(f"{len(names):,} ids have conflicting labels in {path.name}, which are ignored: {some(names)}.")
     result = np.full(len(ids), None)
@@ -215,7 +235,7 @@ def read_annotated(
             "Pass the file that has them as --labels."
         )
     else:
-        examples = read_examples(data, id_column, columns[0], how, labels is not None)  # type: ignore[arg-type]
+        examples = read_examples(data, id_column, columns[0], how, labels is not None)
     if labels is not None:
         later = how.after(examples.notation.format) if examples.notation and not how.fitted else how
         examples, votes = _from_label_file(as_path(labels, "labels"), examples, id_column, columns, later)
