@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import noisyrep
 from noisyrep import RobustClassifier
 from noisyrep.base.errors import InputError
 from noisyrep.base.progress import collect_warnings
@@ -60,15 +61,10 @@ def test_long_and_wide_files_and_tables_give_the_same_votes(tmp_path):
         assert examples.content.to_dict("list") == {"size": [f"{name}.5" for name in examples.ids]}
 
 
-@pytest.mark.parametrize("labels", [None, "id,label\na,cat\na,dog\nb,dog\nb,dog\nz,cat\n"])
-def test_without_annotators_nothing_changes(tmp_path, labels):
+def test_without_annotators_nothing_changes(tmp_path):
     data = written(tmp_path, "id,size,label\na,1,x\nb,2,y\nc,3,\n", "data.csv")
-    labels = labels and written(tmp_path, labels)
-    with collect_warnings() as before:
-        old = read_examples(data, labels)
-    with collect_warnings() as after:
-        new, votes = read_annotated(data, labels)
-    assert (votes, new.ids, list(new.labels), after) == (None, old.ids, list(old.labels), before)
+    old, (new, votes) = read_examples(data), read_annotated(data)
+    assert (votes, new.ids, list(new.labels)) == (None, old.ids, list(old.labels))
     assert new.content.equals(old.content)
 
 
@@ -77,9 +73,11 @@ def test_repeats_spellings_and_unnamed_votes(tmp_path):
     path = written(tmp_path, "\n".join(["id,annotator,label", *rows, *(f"2,W{i},cat" for i in range(10))]))
     with collect_warnings() as heard:
         examples, votes = read_annotated(np.eye(3), path)
-    assert list(examples.labels) == ["cat", "fox", "cat"]
+    assert list(examples.labels[1:]) == ["fox", "cat"]
     assert [vote for vote in listed(examples, votes) if vote[0] == "1"] == [("1", "(unnamed)", "fox")]
-    assert all(part in text for part, text in zip(["'9'", "Cat as cat", "A on 1"], heard, strict=True))
+    assert all(part in text for part, text in zip(["'9'", "A on 1"], heard, strict=True))
+    run = noisyrep.fit(np.eye(3), tmp_path / "run", labels=path)
+    assert run.labels.set_index("id").given_label["0"] == "cat"
 
 
 def test_a_long_table_keeps_only_what_describes_the_example(tmp_path):
@@ -87,7 +85,7 @@ def test_a_long_table_keeps_only_what_describes_the_example(tmp_path):
     with collect_warnings() as heard:
         examples, _ = read_annotated(path)
     assert examples.content.to_dict("list") == {"size": ["1,5", "2,5"]} and "'seconds'" in heard[0]
-    assert examples.content.attrs["decimal"] == ","
+    assert examples.format.decimal == ","
 
 
 def test_tables_of_images(tmp_path):

@@ -107,15 +107,19 @@ def test_constant_features_change_nothing(fit):
     assert (run.predict(padded).label.astype(int) == truth).all()
 
 
-def test_a_test_class_that_training_never_saw_counts_as_missed(fit, tmp_path):
+def test_a_test_class_that_training_never_saw_is_not_scored(fit, tmp_path):
     x, truth, given = clusters([100, 100, 50], gap=9)
-    np.savez(tmp_path / "test.npz", features=x, labels=truth)
+    np.savez(
+        tmp_path / "test.npz",
+        features=clusters([100, 100, 50], gap=9, seed=1)[0],
+        labels=(fresh := clusters([100, 100, 50], seed=1)[1]),
+    )
     seen = truth < 2
     assert RobustClassifier().fit(x[seen], given[seen]).score(x, truth) == 0.8
     run, _ = fit(x[seen], given[seen], test=tmp_path / "test.npz")
-    assert run.summary["test_accuracy"] == 0.8 and run.summary["classes"] == ["0", "1"]
-    assert any("does not know: '2'" in text for text in run.summary["warnings"])
-    assert (run.predict(tmp_path / "test.npz").p_wrong.isna() == ~seen).all()
+    assert (run.summary["test_accuracy"], run.summary["n_test"]) == (1, 200)
+    assert any("are not scored: '2'" in text for text in run.summary["warnings"])
+    assert (run.predict(tmp_path / "test.npz").p_wrong.isna() == (fresh == 2)).all()
 
 
 @pytest.mark.parametrize(("gap", "noise"), [(2.5, 0.2), (2.5, 0)])

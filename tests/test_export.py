@@ -107,10 +107,10 @@ def test_the_whole_table_changes_in_its_labels_alone(suffix, blobs, tmp_path):
     done = export(run, tmp_path / f"clean{suffix}", whole_table=True, trusted=trusted)
     table.loc[4, "label"] = 7
     expected = save(table[1:].reset_index(drop=True), tmp_path / f"expected{suffix}")
-    pd.testing.assert_frame_equal(found := read_cells(done.path), read_cells(expected), check_exact=True)
-    assert found.attrs == read_cells(expected).attrs and done.changes.new_id.tolist() == ["", "3"]
-    shutil.copy(expected, data)
-    with pytest.raises(InputError, match="has no ids by which"):
+    pd.testing.assert_frame_equal(read_cells(done.path), read_cells(expected), check_exact=True)
+    assert done.changes.new_id.tolist() == ["", "3"]
+    save(table.round(1), data)
+    with pytest.raises(InputError, match="has no ids"):
         export(run, tmp_path / "again.csv", whole_table=True)
 
 
@@ -122,7 +122,7 @@ def test_a_folder_of_images(photos, fit_photos, tmp_path):
     (train / "red/red-train3.png").rename(train / "red/red-train0.png")
     decided = [("green/red-train0.png", "red", ""), ("red/red-train0.png", "", "drop")]
     trusted = reviews(tmp_path / "trusted.csv", *decided, ("red/red-test0.png", "blue", ""))
-    run, before = fit_photos(trusted=trusted), contents(photos)
+    run, before = fit_photos(train, trusted=trusted, test=photos / "test"), contents(photos)
     done = export(run, tmp_path / "clean")
     after, old = contents(done.path), contents(train)
     assert contents(photos) == before and (done.path / "loose.png").stat().st_nlink == 1
@@ -184,13 +184,13 @@ def test_data_that_moved_or_changed(photos, fit_photos, tmp_path):
     options = {"data": train.parent, "mode": "confident", "min_confidence": 0.5}
     with collect_warnings() as heard:
         log = export(run, tmp_path / "clean", **options).changes.set_index("id")
-    assert "1 images are missing" in heard[0] and "changed since the fit" in heard[1]
+    assert "no longer in the data" in heard[0] and "changed since the fit" in heard[2]
     assert log.reason[["green/red-train0.png", "red/red-train3.png"]].tolist() == [
         "changed since the fit",
         "missing",
     ]
-    assert (tmp_path / "clean/green/red-train0.png").read_bytes() == b"edited"
-    assert (tmp_path / "clean/red/red-train6.png").read_bytes() == (train / "elsewhere.png").read_bytes()
+    assert (tmp_path / "clean/train/green/red-train0.png").read_bytes() == b"edited"
+    assert log.reason["elsewhere.png"].startswith("relabelled since the fit: was red")
     log = export(run, tmp_path / "clean.csv", **options).changes.set_index("id")
     assert log.reason["green/red-train0.png"] == "changed since the fit"
 
@@ -233,7 +233,7 @@ def test_inputs_and_other_files_are_spared(run, table, tmp_path):
 
 
 def test_force_and_faults_lose_nothing(photos, fit_photos, tmp_path, monkeypatch):
-    run, out = fit_photos(), tmp_path / "exports/clean"
+    run, out = fit_photos(photos / "train"), tmp_path / "exports/clean"
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/thesis.txt").touch()
     for name, message in (

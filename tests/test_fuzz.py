@@ -46,7 +46,9 @@ def test_our_files_read_back_and_hold_no_formula(folder, rows):
     assert list(read_cells(path, ["id", "label"]).itertuples(index=False, name=None)) == rows
     with path.open(encoding="utf-8", newline="") as file:
         for cell in (cell for row in csv.reader(file) for cell in row if re.match(r" *[-=+@\t\r]", cell)):
-            float(cell)
+            assert not re.search(
+                r"[=@].*\S|\w[-+=]|[a-df-z字(]", cell.strip().replace("e-", "e").replace("e+", "e"), re.S
+            )
 
 
 words = st.text(st.sampled_from('ab1é€ ,;"\t\n'), min_size=1, max_size=5).map(str.strip).filter(bool)

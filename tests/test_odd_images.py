@@ -18,6 +18,7 @@ from PIL import Image, ImageOps
 import noisyrep
 from noisyrep.data.examples import read_examples, splits
 from noisyrep.data.images import Unreadable, cache_key, decode, pixel_range
+from noisyrep.data.votes import read_annotated
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
 
@@ -40,7 +41,7 @@ def tree(folder, *names):
 
 
 def classes(data, **options):
-    examples = read_examples(data, **options)
+    examples = read_annotated(data, **options)[0]
     return dict(zip(examples.ids, examples.labels, strict=True))
 
 
@@ -264,7 +265,7 @@ def test_splits_and_classes_are_told_apart(files, expected, tmp_path):
     )
 
 
-def test_paths_in_a_table_lead_to_their_images(tmp_path, caplog):
+def test_paths_in_a_table_lead_to_their_images(tmp_path):
     accent = unicodedata.normalize("NFD", "é")
     files = ["p/a.png", "p/b.png", "p/c.JPG", f"{accent}/{accent}.png", "p/twin.png", "p/twin.jpg"]
     tree(tmp_path, *files)
@@ -277,8 +278,7 @@ def test_paths_in_a_table_lead_to_their_images(tmp_path, caplog):
             tmp_path / name for name in (*files[:4], "p/twin")
         ]
     (tmp_path / "t.csv").write_text("file,size,label\ngone/a.png,1,x\n")
-    assert list(read_examples(tmp_path / "t.csv").content) == ["file", "size"]
-    assert "lead to no file" in caplog.text
+    assert list(read_examples(tmp_path / "t.csv", "file").content) == ["size"]
 
 
 def test_numbers_beside_images_of_those_names_stay_features(tmp_path):

@@ -25,6 +25,7 @@ from noisyrep.data.cells import write_csv
 from noisyrep.data.columns import Column, encode_table, plan_columns
 from noisyrep.data.examples import read_examples
 from noisyrep.data.ids import match_ids
+from noisyrep.data.votes import read_annotated
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def features(data):
         ("id\tlabel\r1\té\r2\tb".encode("utf-16-be"), ""),
         ("ID,4711\nmade,today\n\nId , LABEL\n1, é \n,\n \n2,b", ""),
         ("id,label,\n1,é,\n2,b,\n", ""),
-        ("id,label\n1,é,\n2,b\n", "in lines '2'"),
+        ("id,label\n1,é,\n2,b\n", ""),
         (b"id,label\n1,\xe9\n2,b\n", ""),
     ],
 )
@@ -65,20 +66,17 @@ def test_forms_of_text(content, warning, file, caplog):
 @pytest.mark.parametrize(
     ("content", "rows", "warning"),
     [
-        (b"id,label\n1,\x80\x81", [["1", "€\x81"]], "Windows-1252"),
-        ("id,label\n1,кошка".encode("cp1251"), [["1", "êîøêà"]], "save it as UTF-8"),
-        ("id,label\n1,é\n".encode() + b"2,\xe9", [["1", "é"], ["2", "é"]], "mixes UTF-8"),
-        ("id,x,label\n1,5,a\n2,b\n", [["1", "5", "a"], ["2", "b", ""]], "in lines '3'"),
+        ("id,x,label\n1,5,a\n2,6\n", [["1", "5", "a"], ["2", "6", ""]], ""),
+        ('id,text\n1,"one\ntwo, three"\n', [["1", "one\ntwo, three"]], ""),
         (
             "id,x,label\n1,5,a\n\ufeffid,x,label\n2,6,b\n",
             [["1", "5", "a"], ["2", "6", "b"]],
             "repeat its header",
         ),
-        ("0.5,1.5\n2.5,3.5\n", [["2.5", "3.5"]], "holds only numbers"),
-        ('id\tlabel\n1\t"a\n2\tb"\n', [["1", "a\n2\tb"]], "swallows 1 rows"),
+        ("0.5,1.5\n2.5,3.5\n", [["0.5", "1.5"], ["2.5", "3.5"]], ""),
     ],
 )
-def test_doubtful_text_is_reported(content, rows, warning, file, caplog):
+def test_uneven_text(content, rows, warning, file, caplog):
     assert cells(file(content)) == rows and warning in caplog.text
 
 
@@ -87,16 +85,22 @@ def test_doubtful_text_is_reported(content, rows, warning, file, caplog):
     [
         ("t.csv", "id,x,label\n1,61,5,cat\n", "line 2 has 4 cells"),
         ("t.csv", 'id,label\n1,cat\n2,"dog\n3,fox\n', "line 3 is never closed"),
+        ("t.csv", b"id,label\n1,\x80\x81", "--encoding"),
+        ("t.csv", "id,label\n1,é\n".encode() + b"2,\xe9\n", "mixes UTF-8"),
+        ("t.csv", "id,x,label\n1,5,a\n2,b\n", "line 3 has 2 cells"),
+        ("t.tsv", 'id\tlabel\n1\t"a\n2\tb"\n', "line 2 swallows"),
+        ("t.csv", "x;y\n1;1.234\n5;7\n", "--decimal"),
+        ("t.csv", "x\ty\n1\t1,234\n5\t7\n", "--decimal"),
         ("t.csv", "id,Label,LABEL\n1,a,b\n", "could each be 'label'"),
         ("t.jsonl", '{"id": 1}\n{"id": \n', "line 2 is not JSON"),
         ("t.jsonl", '[["id", 1]]\n', "line 1 is not a record"),
         ("t.jsonl", "[" * 100_000, "Cannot read"),
     ],
-    ids=range(6),
+    ids=range(12),
 )
 def test_what_cannot_be_read_rightly_is_refused(name, content, message, file):
     with pytest.raises(InputError, match=message):
-        read_examples(file(content, name))
+        features(file(content, name))
 
 
 def test_a_blank_name_and_a_cell_that_reads_id_do_not_move_the_header(file):
@@ -105,19 +109,18 @@ def test_a_blank_name_and_a_cell_that_reads_id_do_not_move_the_header(file):
 
 
 @pytest.mark.parametrize(
-    ("content", "expected", "warns"),
+    ("content", "expected"),
     [
-        ('x,y\n"1,5","1,234"\n2,7\n', [[1.5, 1.234], [2, 7]], False),
-        ("x\ty\n1,5\t1.234\n2\t7\n", [[1.5, 1234], [2, 7]], False),
-        ("x;y\n1.5;1.234\n2;7\n", [[1.5, 1.234], [2, 7]], False),
-        ("x;y\n1;1,234\n5;7\n", [[1, 1.234], [5, 7]], False),
-        ("x;y\n1;1.234\n5;7\n", [[1, 1234], [5, 7]], True),
-        ("x\ty\n1\t1,234\n5\t7\n", [[1, 1234], [5, 7]], True),
+        ('x,y\n"1,5","1,234"\n2,7\n', [[1.5, 1.234], [2, 7]]),
+        ("x\ty\n1,5\t1.234\n2\t7\n", [[1.5, 1234], [2, 7]]),
+        ("x;y\n1.5;1.234\n2;7\n", [[1.5, 1.234], [2, 7]]),
+        ("x;y\n1;1,234\n5;7\n", [[1, 1.234], [5, 7]]),
+        ("x;y\n1;1.230\n5;7\n", [[1, 1230], [5, 7]]),
+        ("x\ty\n1\t$1,234\n5\t$7\n", [[1, 1234], [5, 7]]),
     ],
 )
-def test_decimal_marks(content, expected, warns, file, caplog):
+def test_decimal_marks(content, expected, file):
     assert features(file(content)) == expected
-    assert ("separating thousands" in caplog.text) == warns
 
 
 def test_decimal_commas_in_ids_and_labels_stay_as_written(file):
@@ -141,10 +144,9 @@ def test_a_plan_from_one_format_reads_another(file, tmp_path):
         assert encode_table(read_cells(path), plan).tolist() == [[61.125, 1, 0, 1, 2.25, 1]], path.name
 
 
-def test_dates_that_rule_out_the_trained_order_are_all_read_the_other_way(caplog):
-    plan = [Column("day", "date", form="%d/%m/%Y")]
+def test_dates_that_rule_out_the_trained_order_are_all_read_the_other_way():
+    plan = [Column("day", "date", form="dmy")]
     assert encode_table(pd.DataFrame({"day": ["01/02/1970", "01/31/1970"]}), plan).tolist() == [[1], [30]]
-    assert "in training they were" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -186,7 +188,7 @@ def test_ids_under_any_name_are_left_out_and_measurements_stay():
     assert kinds == dict.fromkeys(ids, "identifier") | dict.fromkeys(real, "number")
 
 
-def test_a_workbook(tmp_path, caplog):
+def test_a_workbook(tmp_path):
     book = Workbook()
     book.active.append(["Read me", "first"])
     for name in ("old", "birds", "more"):
@@ -198,11 +200,15 @@ def test_a_workbook(tmp_path, caplog):
         sheet.append(["008", datetime(1970, 1, 2, 12), "2,5", "#N/A"])
         sheet.append([9, date(1970, 1, 1), "=C3*2", 3.0])
     book["old"].sheet_state = "hidden"
+    book.remove(book["more"])
     book.save(path := tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match=r"'C6' of .* have no saved result"):
+        read_examples(path)
+    book["birds"]["C6"] = None
+    book.save(path)
     examples = read_examples(path)
     assert (examples.ids, list(examples.labels)) == (["7", "008", "9"], ["birds", None, "3"])
     assert features(path) == [[2, 1.125, 0], [1.5, 2.5, 0], [0, 1.8125, 1]]
-    assert "no saved result and count as empty: 'C6'" in caplog.text and "and not 'more'" in caplog.text
 
 
 def test_the_types_of_parquet(tmp_path):
@@ -246,36 +252,39 @@ NFD = unicodedata.normalize("NFD", "é.png")
 
 
 @pytest.mark.parametrize(
-    ("wanted", "ids", "rows", "warning"),
+    ("wanted", "ids", "rows"),
     [
-        ([" a ", "b"], ["a", " b"], [0, 1], ""),
-        (["é.png", NFD], [NFD, "é.png"], [1, 0], ""),
-        (["é"], [NFD, "é.png"], [-1], ""),
-        (["a/1.png", ".\\a\\1.png"], ["a/1.png"], [0, 0], ""),
-        (["/x/p/a/b/c/1.png"], ["p/a/b/c/1.png", "q/a/b/c/1.png"], [0], ""),
-        (["1"], ["1.png", "1.jpg"], [-1], ""),
-        (["dog/2.png"], ["cat/1.png", "dog/1.png", "cat/2.png"], [-1], ""),
-        (["dog/1.png", "fox/1.png", "dog/2.png"], ["cat/2.png"], [-1, -1, -1], ""),
-        (["2023/17", "A", ""], ["2024/17", "a", "b"], [-1, -1, -1], ""),
-        (["dog/rex.png"], ["cat/rex.png", "cat/tom.png"], [0], "folders differ"),
-        (["7", "12.0", "13,0"], ["007", "12", "13"], [0, 1, 2], "another spelling"),
-        (["7"], ["007", "07"], [-1], ""),
+        ([" a ", "b"], ["a", " b"], [0, 1]),
+        (["é.png", NFD], [NFD, "é.png"], [1, 0]),
+        (["é"], [NFD, "é.png"], [-1]),
+        (["a/1.png", ".\\a\\1.png"], ["a/1.png"], [0, 0]),
+        (["/x/p/a/b/c/1.png"], ["p/a/b/c/1.png", "q/a/b/c/1.png"], [0]),
+        (["1"], ["1.png", "1.jpg"], [-1]),
+        (["dog/2.png"], ["cat/1.png", "dog/1.png", "cat/2.png"], [-1]),
+        (["dog/1.png", "fox/1.png", "dog/2.png"], ["cat/2.png"], [-1, -1, -1]),
+        (["2023/17", "A", ""], ["2024/17", "a", "b"], [-1, -1, -1]),
+        (["dog/rex.png"], ["cat/rex.png", "cat/tom.png"], [-1]),
+        (["7", "12.0", "13,0"], ["007", "12", "13"], [0, 1, 2]),
+        (["7"], ["007", "07"], [-1]),
         (
             ["7", "IMG.JPG", "b.jpg"],
             ["007.png", "img.jpg", "b.png"],
             [0, 1, 2],
-            "3 ids are matched in another",
         ),
     ],
 )
-def test_ids_find_their_own_example_or_none(wanted, ids, rows, warning, caplog):
+def test_ids_find_their_own_example_or_none(wanted, ids, rows):
     assert match_ids(wanted, ids).tolist() == rows
-    assert warning in caplog.text if warning else not caplog.text
 
 
 def test_repeated_and_unknown_ids_are_counted(file, tmp_path, caplog):
     path = file("id,label\na,cat\na,cat \nb,cat\nb,dog\nc,\nc,fox\nx,cat\ny,cat\n")
-    assert read_labels(path, list("abcd"), "id", "label").tolist() == ["cat", None, "fox", None]
+    assert read_annotated(pd.DataFrame({"id": [*"abcd"], "x": 1}), path)[0].labels.tolist() == [
+        "cat",
+        None,
+        "fox",
+        None,
+    ]
     assert "2 ids in t.csv match no example: 'x', 'y'" in caplog.text
     assert "1 ids have conflicting labels in t.csv, which are ignored: 'b'" in caplog.text
     with pytest.raises(InputError, match="3 ids occur more than once: 'a', 'b', 'c'"):
@@ -286,7 +295,7 @@ def test_repeated_and_unknown_ids_are_counted(file, tmp_path, caplog):
 
 def test_labels_numbered_from_one_are_not_shifted(file):
     with pytest.raises(InputError, match="count from 0"):
-        read_examples(np.eye(3), file("id,label\n1,a\n2,b\n3,c\n"))
+        read_annotated(np.eye(3), file("id,label\n1,a\n2,b\n3,c\n"))
 
 
 def test_an_awkward_table_from_fit_to_predict(blobs, tmp_path):
@@ -297,12 +306,14 @@ def test_an_awkward_table_from_fit_to_predict(blobs, tmp_path):
     table.loc[4, "x4"], table.loc[6, "x3"] = np.inf, -np.inf
     table.iloc[9] = table.iloc[12]
     table.to_csv(tmp_path / "t.csv", sep=";", decimal=",")
-    test = table[20:23].assign(label=["new", *pd.Series(truth[21:23]).map(names)])
+    test = table[20:23].assign(
+        x0=table.x0[20:23] + 0.7, x4=0.3, label=["new", *pd.Series(truth[21:23]).map(names)]
+    )
     run = noisyrep.fit(tmp_path / "t.csv", tmp_path / "run", test=test)
     found = run.labels.set_index(run.labels.id.astype(int)).sort_index()
     assert run.summary["classes"] == ["-cat", "../x", "10", "alone"] and not found.flagged[3]
     assert found.suggested_label.drop(3).tolist() == [names[name] for name in np.delete(truth, 3)]
-    assert run.summary["test_accuracy"] == pytest.approx(2 / 3)
+    assert run.summary["test_accuracy"] == 1 and run.summary["n_test"] == 2
     assert {"name": "column 1", "kind": "identifier"} in run.summary["settings"]["columns"]
     assert run.predict(table.iloc[:3, ::-1].rename(columns=str.upper)).label.tolist() == list(names.values())
     with pytest.raises(InputError, match="At least two classes"):
@@ -441,11 +452,10 @@ def test_input_past_the_limits_is_refused_under_a_cap_on_memory(file, tmp_path):
 
 
 @pytest.mark.parametrize("marker", [".", "#DIV/0!", "<NA>", "Missing", "see note"])
-def test_marks_for_gaps_do_not_silently_turn_numbers_into_a_category(marker, caplog):
+def test_marks_for_gaps_do_not_silently_turn_numbers_into_a_category(marker):
     cells = [marker if row % 7 == 0 else f"{row % 50 / 4}" for row in range(300)]
     [column] = plan_columns(pd.DataFrame({"size": cells}))
-    known = marker != "see note"
-    assert (column.kind == "number") == known and ("mostly numbers" in caplog.text) != known
+    assert column.kind == "number" and column.marks_gaps
 
 
 def test_a_title_may_be_as_wide_as_the_table(tmp_path):

@@ -60,7 +60,7 @@ def test_written_names_come_back_unchanged(tmp_path_factory, values):
     path = tmp_path_factory.getbasetemp() / "names.csv"
     write_csv(pd.DataFrame({"id": values, "label": values}), path)
     assert read_cells(path, ["id"]).label.tolist() == values
-    assert not pd.read_csv(path, dtype=str).label.str.match("[=@]").any()
+    assert not pd.read_csv(path, dtype=str).label.str.match("[=@].").any()
 
 
 def test_row_numbers_and_ids_never_become_features(tmp_path):
@@ -76,10 +76,10 @@ def test_a_cell_that_reads_id_is_not_the_header(tmp_path):
     assert list(read_cells(tmp_path / "t.csv", ["id", "label"])) == ["a", "b", "state"]
 
 
-def test_rows_swallowed_by_a_stray_quote_are_reported(tmp_path, caplog):
+def test_rows_swallowed_by_a_stray_quote_are_refused(tmp_path):
     (tmp_path / "t.tsv").write_text('id\tnote\n1\t"big\n2\tfine\n3\t12"\n')
-    read_cells(tmp_path / "t.tsv")
-    assert "swallows 2 rows" in caplog.text
+    with pytest.raises(InputError, match="line 2 swallows"):
+        read_cells(tmp_path / "t.tsv")
 
 
 def test_new_rows_are_read_as_the_training_rows_were(tmp_path):

@@ -194,7 +194,8 @@ def test_votes_serve_as_test_data_and_as_a_batch_and_leave_the_export(shape, tab
         data, names = data.melt(["id", *"abcde"], var_name="annotator", value_name="kind"), ["kind"]
     path = saved(data, tmp_path / "votes.csv")
     run = noisyrep.fit(path, tmp_path / "run", label_column=names, test=path)
-    assert run.summary["n_test"] == 300 and run.predict(path).given_label.tolist() == blobs[1].tolist()
+    assert "300 test examples have a copy" in " ".join(run.summary["warnings"])
+    assert run.predict(path).given_label.tolist() == blobs[1].tolist()
     noisyrep.export(run, tmp_path / "clean.csv", whole_table=True)
     clean = pd.read_csv(tmp_path / "clean.csv", dtype=str, keep_default_na=False)
     assert list(clean)[:-1] == ["id", *"abcde"] and clean.iloc[:, -1].tolist() == blobs[1].tolist()

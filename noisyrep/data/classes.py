@@ -76,8 +76,8 @@ def _missing_marks(labels: np.ndarray, features: Features, told: bool) -> list[s
 
 # %% ../../nbs/3_data/34_classes.ipynb #e9e3119e
 def _spellings(labels: np.ndarray, features: Features) -> dict[str, str]:
-    groups = defaultdict(list)
-    for name, _ in Counter(labels[pd.notna(labels)]).most_common():
+    groups, counts = defaultdict(list), Counter(labels[pd.notna(labels)])
+    for name, _ in counts.most_common():
         groups[folded(name)].append(name)
     habit = sum(len(word) > 2 and len(names) > 1 for word, names in groups.items()) > max(1, len(groups) / 2)
     joined = {}
@@ -87,7 +87,8 @@ def _spellings(labels: np.ndarray, features: Features) -> dict[str, str]:
             lead, error = (
                 (0, 1) if habit or not word.islower() else _lead(features, labels == name, labels == common)
             )
-            if lead <= 2.5 * error and len(groups) > 1:
+            letter = len(word) == 1 and word.islower() and 10 * counts[name] > counts[common]
+            if lead <= 2.5 * error and len(groups) > 1 and not (letter and lead + 2.5 * error > 0.25):
                 joined[name] = common
     return joined
 

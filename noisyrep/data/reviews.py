@@ -30,10 +30,6 @@ REVIEW_COLUMNS = ["id", "label", "source", "decision", "reviewer", "hash", "spli
 
 def _read_file(file: Table, ids_in: str) -> pd.DataFrame:
     table, path, how = file.cells, file.path, file.format
-    if how.delimiter == "," and how.decimal:
-        how = replace(how, decimal=None, fitted=TableFormat(decimal=how.decimal))
-    elif how.delimiter == "," and how.fitted:
-        how = replace(how, fitted=replace(how.fitted, delimiter=None))
 
     def optional(name: str) -> pd.Series:
         own = find_column(table, name)
@@ -48,7 +44,9 @@ def _read_file(file: Table, ids_in: str) -> pd.DataFrame:
         )
     labelled = decision.isin(["", "label"])
     column = table[own].where(labelled) if own else optional("label")
-    label = labels_in(column, Notation(replace(file, cells=column.to_frame(), format=how)))
+    if how.quantities and how.delimiter == ",":
+        column = column.astype(object).mask(np.isfinite(values := as_floats(column)), values)
+    label = labels_in(column, Notation(replace(file, cells=column.to_frame())))
     columns = {
         "id": exact_text(table[ids_in]),
         "label": pd.Series(label, dtype=object),

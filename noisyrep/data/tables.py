@@ -222,7 +222,9 @@ def decoded(path: Path, encoding: str | None) -> tuple[bytes, str]:
     return text, name
 
 # %% ../../nbs/3_data/02_tables.ipynb #6f01e0e3
-_CODE_PAGES = [f"cp{number}" for number in range(1250, 1258)]
+_CODE_PAGES = ["utf-8", *(f"cp{number}" for number in range(1250, 1257))]
+_NO_WORD = "[a-z][¹¿¼¾ŽŠŒŸ]|[A-Za-z][³¹£¥¾Š][a-z]|[ƒˆ˜]"
+_IN_A_WORD = rb"[A-Za-z\xc0-\xff][\x8a-\x9f\xc0-\xff]|[\x80-\xff][a-z\xc0-\xff]"
 
 
 def _refuse_garbled(table: Table, expected: Collection[str]) -> None:
@@ -241,20 +243,17 @@ def _refuse_garbled(table: Table, expected: Collection[str]) -> None:
             raise InputError(
                 f"{table.path} mixes UTF-8, as in {cell.decode()!r}, with another encoding. {_NAME_IT}"
             )
-    words = [
-        cell
-        for cell in chain(*accented.values())
-        if re.search(rb"[\x8a-\x9f\xc0-\xff]|[a-z][\x80-\xbf][a-z]", cell)
-    ]
-    guesses = chardet.detect_all(b" ".join(words), ignore_threshold=True, include_encodings=_CODE_PAGES)
+    read = [cell.decode("cp1252") for cell in wanted]
+    words = b" ".join(cell for cell in chain(*accented.values()) if re.search(_IN_A_WORD, cell))
     odds = {True: 0.0, False: 0.0}  # that the wanted cells are what they seem
-    for guess in guesses if words else ():
-        same = all(
-            cell.decode(guess["encoding"] or "cp1252", "replace") == cell.decode("cp1252") for cell in wanted
-        )
+    for guess in chardet.detect_all(words, ignore_threshold=True, include_encodings=_CODE_PAGES):
+        same = [cell.decode(guess["encoding"] or "cp1252", "replace") for cell in wanted] == read
         odds[same] = max(odds[same], guess["confidence"])
-    if odds[False] > 2 * odds[True]:  # Windows-1252 is by far the commonest
-        shown = some(cell.decode("cp1252") for cell in wanted)
+    # Windows-1252 is by far the commonest, but not where it gives Icelandic letters, or signs within words.
+    if odds[False] > (0.3 if re.search("[ðþýÐÞÝ]", text := " ".join(read)) else 2) * odds[True] or re.search(
+        _NO_WORD, text
+    ):
+        shown = some(read)
         raise InputError(f"{table.path} is not Unicode, and as cp1252 it reads {shown}. {_NAME_IT}")
 
 # %% ../../nbs/3_data/02_tables.ipynb #82befca4
@@ -273,13 +272,13 @@ def _delimiter(text: bytes, expected: Collection[str], spaces: bool) -> str:
     return (found and found.delimiter) or ","
 
 # %% ../../nbs/3_data/02_tables.ipynb #86b06c01
-def _swallowed(row: Sequence[str], delimiter: str) -> str | None:
-    "If a cell has the shape of whole rows, as after a stray quotation mark: what the first of them ends in."
+def _swallowed(row: Sequence[str], delimiter: str) -> tuple[str, str] | None:
+    "If a cell has the shape of whole rows, as after a stray quotation mark: the cells at its first break."
     for place, cell in enumerate(row):
         first, *rest = re.split(r"\r\n?|\n", cell)
         shape = [len(row) - 1 - place, *[len(row) - 1] * (len(rest) - 1), place]
         if rest and len(row) > 1 and [line.count(delimiter) for line in (first, *rest)] == shape:
-            return first.rpartition(delimiter)[2].strip()
+            return first.rpartition(delimiter)[2].strip(), rest[0].partition(delimiter)[0].strip()
     return None
 
 
@@ -310,9 +309,7 @@ def _rows(
                     f"In {path}, line {start} has {len(row)} cells and the header has {width}: "
                     f"{some(row, 8)}. Quote a value that holds {delimiter!r}, or name every column."
                 )
-            if len(odd) < 200 and (
-                1 < len(row) < width or (line > start and _swallowed(row, delimiter) is not None)
-            ):
+            if len(odd) < 200 and (1 < len(row) < width or (line > start and _swallowed(row, delimiter))):
                 odd[start] = row
             places.append(place)
             yield row if len(row) == width else (row + [""] * width)[:width]
@@ -328,7 +325,9 @@ def _refuse_slipped(odd: dict[int, list[str]], body: pd.DataFrame, delimiter: st
                     f"In {path}, line {line} has {len(row)} cells and the header has {body.shape[1]}, "
                     f"so {row[-1][:80]!r} stands in the wrong column. Add the cell that is missing."
                 )
-        elif len(row) > 3 or _is_like(_swallowed(row, delimiter) or "", body.iloc[:, -1]):
+        elif (ends := _swallowed(row, delimiter)) and {
+            _is_like(cell, body.iloc[:, at]) for cell, at in zip(ends, (-1, 0), strict=True)
+        } - {None} == {True}:
             raise InputError(
                 f"In {path}, a quotation mark in line {line} swallows the rows below it. Remove it."
             )
