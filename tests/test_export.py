@@ -197,7 +197,7 @@ def test_data_that_moved_or_changed(photos, fit_photos, tmp_path):
     shutil.rmtree(run.folder / "details")  # as the earliest runs are
     with pytest.raises(InputError, match="--data"):
         export(run, tmp_path / "old")
-    assert export(run, tmp_path / "old", **options).n_examples == 88
+    assert export(run, tmp_path / "old", **options).n_examples == 89
 
 
 @pytest.mark.parametrize("name", ["run-1", "run-2"])

@@ -326,7 +326,7 @@ def test_a_messy_folder_from_fit_to_predict(photos, encoder, tmp_path):
     folders = [unicodedata.normalize("NFC", name.partition("/")[0]) for name in run.labels.id]
     assert run.labels.given_label.tolist() == folders
     assert "<script>alert" not in run.report.read_text("utf-8")
-    again = classes(train, labels=run.folder / "labels.csv", label_column="suggested_label")
+    again = classes(train, labels=run.folder / "labels.csv", label_columns=["suggested_label"])
     assert [again[name] for name in run.labels.id] == run.labels.suggested_label.tolist()
 
     new = run.predict(photos).set_index("id")

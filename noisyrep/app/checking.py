@@ -14,11 +14,9 @@ from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 import numpy as np
-import pandas as pd
 
 from ..base.errors import InputError, check_stored, first_line
 from ..base.files import read_entry
-from ..data.columns import encode_table
 
 # %% ../../nbs/8_app/01x_checking.ipynb #3114a0cc
 def _check_types(name: str, value: Any, hint: Any) -> None:
@@ -39,6 +37,7 @@ def _check_types(name: str, value: Any, hint: Any) -> None:
 
 # %% ../../nbs/8_app/01x_checking.ipynb #6711274d
 AnyModel = TypeVar("AnyModel")
+_FORMS = ("", ".", ",", "dmy", "mdy")
 
 
 def _try_out(model: Any) -> None:
@@ -50,10 +49,13 @@ def _try_out(model: Any) -> None:
         raise ValueError("its classes do not match its arrays")
     if lift.unit.shape != (width,) or (not inputs.network and inputs.width not in (None, width)):
         raise ValueError("its width does not match its arrays")
-    if inputs.columns:
-        blank = pd.DataFrame({column.name: [""] for column in inputs.columns})
-        if inputs.width not in (None, encode_table(blank, inputs.columns).shape[1]):
-            raise ValueError("its columns do not match its width")
+    if inputs.columns and inputs.width not in (None, sum(column.width for column in inputs.columns)):
+        raise ValueError("its columns do not match its width")
+    for column in inputs.columns or ():
+        if len(set(column.levels)) < len(column.levels) or (
+            column.kind != "category" and column.form not in _FORMS
+        ):
+            raise ValueError(f"it cannot read its column {column.name!r}")
     if forest := getattr(model.head, "forest", None):
         for index in (forest.roots, forest.children):
             for array in (forest.threshold, forest.children, forest.votes):

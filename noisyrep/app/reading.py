@@ -248,6 +248,8 @@ def with_classes(reading: Reading, x: Any, rows: np.ndarray, label_column: str) 
     examples["given_label"], examples["trusted_label"] = (
         pd.Series(own, dtype=object) for own in (given, trusted)
     )
+    if reading.test and pd.isna(given[n:]).all():
+        warn(f"The test labels {some(pd.unique(reading.test.labels))} name no class, so nothing is scored.")
     examples.loc[(examples.decision == "label") & pd.isna(trusted), ["decision", "source"]] = ""
     _refuse_other_names(given[:n], trusted[:n])
     _check_classes(given[:n], trusted[:n], label_column)

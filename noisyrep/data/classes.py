@@ -37,7 +37,7 @@ def _lead(features: Features, one: np.ndarray, other: np.ndarray) -> tuple[float
     y = np.arange(m + n) < m
     forest = ExtraTreesClassifier(100, min_samples_leaf=2, bootstrap=True, oob_score=True, random_state=0)
     chances = forest.fit(features(np.r_[first, second]), y).oob_decision_function_[:, 1]
-    return roc_auc_score(y, chances) - 0.5, np.sqrt((m + n + 1) / (12 * m * n))
+    return max(roc_auc_score(y, chances) - 0.5, 0), np.sqrt((m + n + 1) / (12 * m * n))
 
 # %% ../../nbs/3_data/34_classes.ipynb #4abddebb
 _WRITTEN_BY_PROGRAMS = {*GAPS, "[]"}
@@ -56,8 +56,8 @@ def _missing_marks(labels: np.ndarray, features: Features, told: bool) -> list[s
     missing, open_marks = [], []
     for name in marks:
         lead, error = _lead(features, labels == name, known)
-        stands_out, would = lead > 2.5 * error, usual > max(lead, 0) + 2.5 * error
-        if name.startswith("#") or (would and not stands_out):
+        stands_out, would = lead > 2.5 * error, usual > lead + 2.5 * error
+        if name.startswith("#") or (would and (not stands_out or lead < usual / 4)):
             missing.append(name)
         elif (stands_out and lead > usual / 2) or folded(name) in _WORDS:
             continue
@@ -77,7 +77,7 @@ def _missing_marks(labels: np.ndarray, features: Features, told: bool) -> list[s
 # %% ../../nbs/3_data/34_classes.ipynb #e9e3119e
 def _spellings(labels: np.ndarray, features: Features) -> dict[str, str]:
     groups, counts = defaultdict(list), Counter(labels[pd.notna(labels)])
-    for name, _ in counts.most_common():
+    for name in sorted(counts, key=lambda name: (counts[name], name), reverse=True):
         groups[folded(name)].append(name)
     habit = sum(len(word) > 2 and len(names) > 1 for word, names in groups.items()) > max(1, len(groups) / 2)
     joined = {}

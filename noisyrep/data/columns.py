@@ -173,7 +173,7 @@ class Column:
             values = self._numbers(column, notation)
         else:
             values = notation.dates(column, date_readings(column), self.form or None)[0]
-        if (gaps := np.isnan(values)).any() and (odd := gaps & present(column)).any():
+        if (gaps := np.isnan(values)).any() and (odd := gaps & notation.present(column)).any():
             cause = f"Column {self.name!r} has {odd.sum():,} values that are not a {self.kind}"
             if odd.sum() > max(1, len(odd) / 2):
                 raise InputError(
@@ -221,7 +221,7 @@ def _plan_category(name: str, column: pd.Series) -> Column:
 def _plan(name: str, column: pd.Series, notation: Notation) -> Column:
     found = notation.readings(column)
     read = np.isfinite(values := found.values())
-    filled = read if read.all() else present(column)
+    filled = read if read.all() else notation.present(column)
     if not (count := filled.sum()):
         return Column(name, "empty")
     is_id = re.search(_ID_NAME, name) and as_text(column[filled]).nunique() > min(0.9 * count, _MOST_LEVELS)

@@ -214,6 +214,18 @@ class Notation:
         known = self._short_columns.get(column.name) if units else None
         return known if known and len(known.doubtful) == len(column) else number_readings(column, units)
 
+    @cached_property
+    def _short_present(self) -> dict[str, np.ndarray]:
+        names, cells = list(self._short_columns), self.table.cells
+        return dict(
+            zip(names, present(stacked(cells[name] for name in names)).reshape(-1, len(cells)), strict=True)
+        )
+
+    def present(self, column: pd.Series) -> np.ndarray:
+        "Which of such a column's cells are no mark for a gap."
+        known = self._short_present.get(column.name)
+        return known if known is not None and len(known) == len(column) else present(column)
+
     def _shown(self, read: Callable[[pd.Series], Readings]) -> Counter[str]:
         "What the columns of numbers, or of dates, show in a sample of the cells."
         cells, shown = self.table.cells, Counter[str]()

@@ -222,8 +222,8 @@ def decoded(path: Path, encoding: str | None) -> tuple[bytes, str]:
     return text, name
 
 # %% ../../nbs/3_data/02_tables.ipynb #6f01e0e3
-_CODE_PAGES = ["utf-8", *(f"cp{number}" for number in range(1250, 1257))]
-_NO_WORD = "[a-z][¹¿¼¾ŽŠŒŸ]|[A-Za-z][³¹£¥¾Š][a-z]|[ƒˆ˜]"
+_CODE_PAGES = [f"cp{number}" for number in range(1250, 1257)]
+_NO_WORD = "[a-z][¹¿¼¾ŽŠŒŸ]|[A-Za-z][³¹£¥¾Š][a-z]|[ðþÐÞÝƒ¤¦¨¬¯\xb8\u02c6\u02dc]|\u201a[\xa0-\xff]"
 _IN_A_WORD = rb"[A-Za-z\xc0-\xff][\x8a-\x9f\xc0-\xff]|[\x80-\xff][a-z\xc0-\xff]"
 
 
@@ -246,13 +246,12 @@ def _refuse_garbled(table: Table, expected: Collection[str]) -> None:
     read = [cell.decode("cp1252") for cell in wanted]
     words = b" ".join(cell for cell in chain(*accented.values()) if re.search(_IN_A_WORD, cell))
     odds = {True: 0.0, False: 0.0}  # that the wanted cells are what they seem
-    for guess in chardet.detect_all(words, ignore_threshold=True, include_encodings=_CODE_PAGES):
+    for guess in (
+        chardet.detect_all(words, ignore_threshold=True, include_encodings=_CODE_PAGES) if words else ()
+    ):
         same = [cell.decode(guess["encoding"] or "cp1252", "replace") for cell in wanted] == read
         odds[same] = max(odds[same], guess["confidence"])
-    # Windows-1252 is by far the commonest, but not where it gives Icelandic letters, or signs within words.
-    if odds[False] > (0.3 if re.search("[ðþýÐÞÝ]", text := " ".join(read)) else 2) * odds[True] or re.search(
-        _NO_WORD, text
-    ):
+    if odds[False] > 2 * odds[True] or re.search(_NO_WORD, " ".join(read)):  # cp1252 is by far the commonest
         shown = some(read)
         raise InputError(f"{table.path} is not Unicode, and as cp1252 it reads {shown}. {_NAME_IT}")
 
