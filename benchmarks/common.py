@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from cleanlab.classification import CleanLearning
 from sklearn.linear_model import LogisticRegression
 
 from noisyrep.base.device import cores
@@ -48,5 +47,7 @@ def logistic(c: float) -> LogisticRegression:
     return LogisticRegression(C=c, max_iter=1000)
 
 
-def cleanlab(x: np.ndarray, given: np.ndarray, c: float) -> CleanLearning:
+def cleanlab(x: np.ndarray, given: np.ndarray, c: float):
+    from cleanlab.classification import CleanLearning
+
     return CleanLearning(logistic(c), seed=0).fit(x, given)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import publish
+from common import RESULTS, hardware, save
 
 TIMED = """
 import sys, time
@@ -54,6 +54,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", type=Path, required=True, help="another checkout")
     parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for the results")
     args, found = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
         for name, path in tables(Path(folder), args.rows):
@@ -70,7 +71,8 @@ def main():
                     "speed_up": theirs / ours,
                 }
             )
-    publish(pd.DataFrame(found), "table_speed")
+    save([row | {"hardware": hardware()} for row in found], args.out / "table_speed.csv")
+    print(pd.DataFrame(found).round(2))
 
 
 if __name__ == "__main__":

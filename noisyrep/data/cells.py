@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ..base.errors import InputError, some
 from ..base.files import new_file
@@ -49,7 +50,8 @@ def as_text(column: pd.Series) -> pd.Series:
 def stacked(columns: Iterable[pd.Series]) -> pd.Series:
     "Columns as one column of text. In a wide table, a call for each column would cost more than its cells."
     parts = [column if column.dtype == TEXT else exact_text(column) for column in columns]
-    return as_text(pd.concat(parts, ignore_index=True) if parts else pd.Series([], dtype=TEXT))
+    chunks = [chunk for part in parts for chunk in part.array.__arrow_array__().chunks]
+    return as_text(pd.Series(pd.array(pa.chunked_array(chunks, pa.large_string()).combine_chunks(), TEXT)))
 
 # %% ../../nbs/3_data/01_cells.ipynb #d1df55a5
 def plain_name(name: object) -> str:
