@@ -91,10 +91,11 @@ def test_a_list_of_paths_and_classes(tmp_path):
 
 
 def test_a_table_s_own_key():
-    saved(TABLE.assign(AnimalNo=range(1, 241)), "t.csv")
+    saved(TABLE.assign(AnimalNo=[*range(1, 240), 239]), "t.csv")
     by_id = saved({"id": range(1, 41), "label": TRUTH[:40]}, "by_id.csv")
     with pytest.raises(InputError, match="--id-column 'AnimalNo'"):
         noisyrep.fit("t.csv", "run", trusted=by_id)
+    saved(TABLE.assign(AnimalNo=range(1, 241)), "t.csv")
     assert noisyrep.fit("t.csv", "run", trusted=by_id, id_column="AnimalNo").summary["n_trusted"] == 40
     for columns in ({"animalno": range(1, 41)}, {"id": range(40)}):
         run = noisyrep.fit("t.csv", "run", trusted=saved(columns | {"label": TRUTH[:40]}, "trusted.csv"))

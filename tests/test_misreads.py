@@ -183,7 +183,7 @@ def test_tables_with_no_header_or_a_short_one(fit, clean):
 
 
 def test_years_and_wavelengths_are_a_header(tmp_path):
-    for names in ([2019, 2020, 2021, 2022], range(4)):
+    for names in ([2019, 2020, 2021, 2022], [4000, 3998, 3996, 3994], range(4)):
         table = TABLE[list("abcd")].set_axis(names, axis=1)
         assert len(read_examples(saved(table, tmp_path / "t.csv")).ids) == 240
 
@@ -263,3 +263,32 @@ def test_stored_models_read_tables_as_they_were_fitted_to(name, tmp_path):
     )
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
     assert json.loads((folder / "model/model.json").read_text())["format_version"] == int(name[4])
+
+
+def test_rows_near_their_mean_are_no_totals(tmp_path):
+    places = pd.DataFrame(
+        {"lat": 48.85 + TABLE.a / 1000, "lon": 2.35 + TABLE.b / 10000, "label": TABLE.label}
+    )
+    assert len(read_examples(saved(places, tmp_path / "t.csv")).ids) == 240
+
+
+def test_typed_values_are_read_at_the_size_of_the_training_labels(fit):
+    table = TABLE.assign(label=(20 + TABLE.a).round(2))
+    saved(table, "t.csv", sep=";", decimal=",")
+    trusted = saved({"id": [0], "label": ["24.738"]}, "trusted.csv", sep=";")
+    assert in_order(fit("t.csv", task="regression", trusted=trusted)).suggested_label[0] == 24.738
+    saved(table.assign(label=[f"{value}%" for value in table.label]), "t.csv")
+    with pytest.raises(InputError, match="per cent signs"):
+        fit("t.csv", task="regression", trusted=trusted)
+
+
+@pytest.mark.parametrize("names", [("-1", "1", "NA"), ("none", "mild", "?")])
+def test_a_mark_beside_two_classes_of_which_one_looks_like_a_mark(names, fit):
+    labels = np.where(GAPS, names[2], np.where(TRUTH == "hare", *names[:2]))
+    assert fit(TABLE.assign(label=labels)).summary["classes"] == sorted(names[:2])
+
+
+def test_a_few_dates_in_two_orders_stop(fit):
+    run = fit(TABLE.assign(on=[f"{row % 28 + 1}/05/2021" for row in range(240)]))
+    with pytest.raises(InputError, match="--date-order"):
+        run.predict(TABLE[:4].assign(on=["05/02/2021", "05/03/2021", "05/04/2021", "05/14/2021"]))

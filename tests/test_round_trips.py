@@ -235,3 +235,25 @@ def test_a_folder_of_splits_keeps_all_its_parts(listed, photos, encoder, tmp_pat
     expected = files(photos)
     expected["train/blue/red-train3.png"] = expected.pop("train/red/red-train3.png")
     assert files(export(run, "clean", trusted=trusted).path) == expected
+
+
+def test_a_renamed_class_and_marks_in_reviews_do_not_come_back():
+    run = noisyrep.fit(saved(TABLE, "t.csv"), "run")
+    saved(TABLE.replace({"hare": "rabbit"}), "t.csv")
+    done = export(run, "e.csv", mode="confident", min_confidence=0.5, trusted=reviews((1, "NA", "")))
+    assert set(text_of(done.path).label) == {"rabbit", "lynx", "vole"}
+
+
+def test_tied_votes_keep_their_label_when_rows_shift():
+    table = TABLE.drop(columns="label").assign(x=TRUTH, y=np.roll(TRUTH, 1))
+    run = noisyrep.fit(saved(table, "t.csv"), "run", label_column=["x", "y"])
+    saved(table[1:], "t.csv")
+    assert text_of(export(run, "e.csv").path).label.tolist() == in_order(run).given_label[1:].tolist()
+
+
+def test_a_label_file_moves_with_its_data(tmp_path):
+    (old := tmp_path / "old").mkdir()
+    labels = saved({"id": range(90), "label": TRUTH}, old / "labels.csv")
+    run = noisyrep.fit(saved(TABLE, old / "t.csv"), "run", labels=labels)
+    saved({"id": range(90), "label": ["by hand", *TRUTH[1:]]}, old.rename("new") / "labels.csv")
+    assert text_of(export(run, "e.csv", data="new/t.csv").path).label[0] == "by hand"

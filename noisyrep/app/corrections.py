@@ -16,6 +16,7 @@ import pandas as pd
 from .present import Source
 from ..base.errors import InputError, some
 from ..base.progress import warn
+from ..data.classes import MARKS, check_trusted
 from ..data.labels import as_classes, as_floats
 from ..data.reviews import read_reviews
 
@@ -28,11 +29,8 @@ def _trusted_labels(new: pd.DataFrame, source: Source) -> np.ndarray:
                 f"The trusted labels of {some(new.id[odd])} are not numbers. Mend them, or mark them unsure."
             )
         return np.where(values == as_floats(new.given_label), new.given_label, labels)
-    labels = as_classes(
-        labels, classes := {*source.classes, *new.given_label.dropna()}, source.format.unlabelled
-    )
-    if unknown := set(labels) - {None, *classes}:
-        warn(f"These trusted labels are new to the data, and become classes: {some(sorted(unknown))}.")
+    classes, marks = {*source.classes, *new.given_label.dropna()}, source.format.unlabelled
+    check_trusted(classes, labels := as_classes(labels, classes, marks if "" in marks else [*marks, *MARKS]))
     return labels
 
 
@@ -43,7 +41,7 @@ def _reviewed(source: Source, rows: pd.DataFrame, trusted: Sequence[Path]) -> pd
     earlier = source.details.examples.query("split == 'train'").hash
     listed = known[["split", "id", "hash", "given_label"]].reset_index(drop=True)
     new = read_reviews(
-        trusted, train, test, source.run._model.id_column, source.format, listed, earlier
+        trusted, train, test, source.run._model.id_column, source.format.beside(None), listed, earlier
     ).examples
     new["trusted_label"] = pd.Series(_trusted_labels(new, source), dtype=object)
     new.loc[(new.decision == "label") & new.trusted_label.isna(), "decision"] = ""
@@ -66,7 +64,14 @@ def judged_examples(source: Source, trusted: Sequence[Path]) -> pd.DataFrame:
         rows = _reviewed(source, rows, trusted)
     elif not source.recorded and source.run.summary.get("n_trusted"):
         warn("This run does not say which labels were trusted. To apply them, give them as --trusted.")
-    return rows.assign(decision=rows.decision.mask(rows.relabelled | (rows.place < 0), "unsure"))
+    here = rows[(rows.place >= 0) & (rows.split == "train")]
+    vanished = here[here.relabelled & ~here.fitted_label.isin(here.given_label)].dropna(subset="given_label")
+    if not source.format.quantities:
+        renamed = vanished.groupby("fitted_label").given_label.agg(lambda own: own.mode()[0]).to_dict()
+        for name in ("suggested_label", "trusted_label") if renamed else ():
+            rows[name] = pd.Series([renamed.get(label, label) for label in rows[name]], dtype=object)
+    stands = rows.relabelled & (rows.given_label.notna() | (rows.decision == ""))
+    return rows.assign(decision=rows.decision.mask(stands | (rows.place < 0), "unsure"))
 
 # %% ../../nbs/8_app/08b_corrections.ipynb #3fa5c16b
 MODES = ("reviewed", "confident", "drop")

@@ -25,7 +25,7 @@ from ..data.cells import FORMULA, TEXT, as_text, exact_text, find_column, guarde
 from ..data.columns import flat_columns
 from ..data.editing import Edits, write_edited
 from ..data.labels import label_array, one_hot_columns
-from ..data.notation import Notation, number_readings, present
+from ..data.notation import GAPS, Notation, number_readings
 from ..data.tables import Table
 from ..data.votes import without_votes
 
@@ -104,7 +104,11 @@ def write_table(table: pd.DataFrame, path: Path, decimal: str | None = ".") -> N
 # %% ../../nbs/8_app/08c_export_tables.ipynb #b541b470
 def _typed(column: pd.Series, notation: Notation, names: bool) -> pd.Series:
     "In a column of `names`, `NA` is one too, and `1.10` is not `1.1`."
-    filled = (column != "").to_numpy(bool) if names else present(column)
+    filled = (
+        (column != "").to_numpy(bool)
+        if names
+        else ~column.str.lower().isin([*GAPS, "na", "n/a"]).to_numpy(bool)
+    )
     text, whole = column[filled], r"-?(?:0|[1-9]\d{0,17})"
     if text.empty:
         return column
@@ -117,11 +121,14 @@ def _typed(column: pd.Series, notation: Notation, names: bool) -> pd.Series:
             values = notation.numbers(column, number_readings(column), notation.table.format.decimal, np.nan)[
                 0
             ]
-            return pd.Series(values, column.index) if np.isfinite(values[filled]).all() else column
+            if np.isfinite(values[filled]).all() and len(np.unique(values[filled])) == text.nunique():
+                return pd.Series(values, column.index)
     return column
 
 # %% ../../nbs/8_app/08c_export_tables.ipynb #a5d85af0
-def _cell_maker(column: pd.Series, quantities: bool, decimal: str) -> Callable[[str | None], Any]:
+def _cell_maker(
+    column: pd.Series, quantities: bool, decimal: str, whole: int = 100
+) -> Callable[[str | None], Any]:
     firsts = pd.Series(label_array(column)).dropna().drop_duplicates()
     spelt = dict(zip(firsts, map(_plain, column.iloc[firsts.index]), strict=True))
     listed = any(isinstance(cell, list) for cell in spelt.values())
@@ -133,7 +140,7 @@ def _cell_maker(column: pd.Series, quantities: bool, decimal: str) -> Callable[[
         if label is None or (label in spelt and not quantities):
             return spelt.get(label, [] if listed else None)
         value: Any = (
-            (f"{100 * float(label):.12g}%" if percent else label).replace(".", decimal)
+            (f"{whole * float(label):.12g}%" if percent else label).replace(".", decimal)
             if quantities
             else label
         )
@@ -157,7 +164,12 @@ def _changed_cells(table: Table, name: str, labels: pd.Series) -> dict[str, dict
         return {own: {row: one if label == own else zero for row, label in labels.items()} for own in classes}
     column = cells[name] if name in cells else pd.Series([], dtype=TEXT if how.delimiter else object)
     known = Notation(table).format.decimal or (how.fitted and how.fitted.decimal) if how.quantities else None
-    make = _cell_maker(column, how.quantities, known or ("," if how.delimiter == ";" else "."))
+    make = _cell_maker(
+        column,
+        how.quantities,
+        known or ("," if how.delimiter == ";" else "."),
+        1 if how.fitted and not how.fitted.units else 100,
+    )
     return {
         name: {
             row: make(label)

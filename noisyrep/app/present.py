@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/8_app/08b_as_it_is.ipynb #697505b1
+import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +23,7 @@ from ..data.examples import Examples, data_table, read_examples, require_distinc
 from ..data.hashes import content_hashes
 from ..data.labels import as_classes, as_floats, label_array
 from ..data.tables import Table, TableFormat
-from ..data.votes import plurality, read_annotated, voters_of
+from ..data.votes import Votes, plurality, read_annotated, voters_of
 
 # %% ../../nbs/8_app/08b_as_it_is.ipynb #598fa4b0
 def _verdicts(run: Run) -> pd.DataFrame:
@@ -95,6 +96,7 @@ class Source:
     moved: dict[str, Path]  # what `--data` gives
     recorded: bool  # whether the run has details of its own
     format: TableFormat
+    _votes: dict[str, Votes] = field(default_factory=dict)
     _read: dict[str, tuple[Examples, Table | None, bool] | None] = field(default_factory=dict)
 
     @classmethod
@@ -140,15 +142,28 @@ class Source:
     def _as_classes(self, labels: np.ndarray) -> np.ndarray:
         return as_classes(labels, self.classes, self.format.unlabelled)
 
+    def _label_file(self, data: Path) -> Path | None:
+        "It is sought where it lay beside the data, which may have moved with it."
+        then, labels = (self.details.places.get(name) for name in ("train", "labels"))
+        beside = (
+            then
+            and labels
+            and os.path.normpath(data.absolute() / os.path.relpath(labels["absolute"], then["absolute"]))
+        )
+        if not (found := Path(beside) if beside and os.path.isfile(beside) else self.find("labels")):
+            warn("The label file cannot be found, so the labels are those of the fit.")
+        return found
+
     def _read_split(self, split: str, place: Path) -> tuple[Examples, Table | None, bool]:
         "The examples with their labels as written, their table, and whether those labels are the run's."
         id_column, elsewhere = self.run._model.id_column, bool(self.run.summary["settings"].get("labels"))
-        labels = self.find("labels") if split == "train" else None
+        labels = self._label_file(place) if split == "train" and elsewhere else None
         names, how = self.label_columns(labels or place), replace(self.format, unlabelled=[])
         table = data_table(place, (id_column, *names), how)
         examples, votes = read_annotated(table or place, labels, id_column, names, how)
         if votes:
-            examples.labels = plurality(votes.relabelled(self._as_classes(votes.labels)), examples.ids)
+            self._votes[split] = votes.relabelled(self._as_classes(votes.labels))
+            examples.labels = plurality(self._votes[split], examples.ids)
         if split == "train":
             require_distinct(examples.ids)
         own = bool(labels) or not elsewhere if split == "train" else len(set(examples.labels)) > 1
@@ -196,7 +211,15 @@ class Source:
         new = pd.DataFrame({"id": examples.ids, "hash": content_hashes(examples), "given_label": labels})
         kind = "numbers" if not examples.has_ids else "paths" if examples.folder else "keys"
         at = pair_examples(old, new, kind)
-        if (at >= 0).sum() < (min(len(old), len(new)) / 2 if kind == "numbers" else 1):
+        if split in self._votes:  # a tie is drawn by the id, which may be another now
+            ids = np.where(at >= 0, old.id.to_numpy(object)[at], new.id).tolist()
+            examples = replace(examples, labels=plurality(self._votes[split], ids))
+            labels = pd.Series(examples.labels, dtype=object)
+        other = (new.hash.to_numpy() != old.hash.to_numpy()[at]) & (
+            labels.fillna("") != old.given_label.fillna("").to_numpy()[at]
+        )
+        renumbered = labelled and kind == "keys" and (other & (at >= 0)).sum() > max(2, 0.2 * len(new))
+        if renumbered or (at >= 0).sum() < (min(len(old), len(new)) / 2 if kind == "numbers" else 1):
             raise InputError(
                 f"{place} does not hold the run's examples, or has changed since the fit and has no ids "
                 "by which "

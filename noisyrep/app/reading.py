@@ -24,7 +24,7 @@ from .values import check_values, looks_continuous
 from ..base.errors import InputError, some
 from ..base.progress import warn
 from ..data.cells import as_text, find_column
-from ..data.classes import MARKS, settle_classes
+from ..data.classes import MARKS, check_trusted, settle_classes
 from noisyrep.data.examples import (
     Data,
     Examples,
@@ -193,7 +193,7 @@ def read_all(
             f"names, or pass one of {written.names[0]} to {written.names[-1]} as --label-column."
         )
     require_distinct(train.ids)
-    later = replace(flags.after(written), unlabelled=flags.unlabelled)
+    later = flags.beside(written)
     held = None if test is None else _read_test(test, labels, train, id_column, names, later)
     reviews = read_reviews(
         trusted, train, held, id_column, later, earlier=None if earlier is None else earlier.hash
@@ -217,19 +217,6 @@ def _pixels(pictures: list[Any]) -> np.ndarray:
     return np.stack([np.asarray(image.resize((12, 12))).ravel() for image in images])
 
 
-def _refuse_other_names(given: np.ndarray, trusted: np.ndarray) -> None:
-    usual, verified = set(given) - {None}, trusted[pd.notna(trusted)]
-    if usual and (new := set(verified) - usual):
-        if len(verified) >= 10 and len(new) > 1 and usual.isdisjoint(verified):
-            raise InputError(
-                f"No trusted label is a class of the data: they are {some(sorted(new))}, and it has "
-                f"{some(sorted(usual))}. Name the classes alike in both."
-            )
-        warn(
-            f"These trusted labels are not among the given ones, and become new classes: {some(sorted(new))}."
-        )
-
-
 def with_classes(reading: Reading, x: Any, rows: np.ndarray, label_column: str) -> Reading:
     "With all labels spelt as their classes, and without those that mark a gap. `x` belongs to these `rows`."
     examples, votes, n = reading.reviews.examples.copy(), reading.votes, len(reading.train.ids)
@@ -251,7 +238,7 @@ def with_classes(reading: Reading, x: Any, rows: np.ndarray, label_column: str) 
     if reading.test and pd.isna(given[n:]).all():
         warn(f"The test labels {some(pd.unique(reading.test.labels))} name no class, so nothing is scored.")
     examples.loc[(examples.decision == "label") & pd.isna(trusted), ["decision", "source"]] = ""
-    _refuse_other_names(given[:n], trusted[:n])
+    check_trusted(set(given[:n]), trusted[:n])
     _check_classes(given[:n], trusted[:n], label_column)
     train, reviews = replace(reading.train, labels=given[:n]), replace(reading.reviews, examples=examples)
     test = reading.test and replace(reading.test, labels=given[n:])

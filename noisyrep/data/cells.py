@@ -72,7 +72,10 @@ def find_column(table: pd.DataFrame, name: str) -> str | None:
 # %% ../../nbs/3_data/01_cells.ipynb #908f331b
 FORMULA = r"'*[ \n]*[=+\-@\t\r]"
 _SIGNED = r"'*[+-](?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-HARMLESS = _SIGNED + "| *(?:[=@]|[+-]+|[+-][$€£]?[0-9.,' \xa0\u202f\u2019]+(?:[eE][+-]?[0-9]+)?[%$€£]?) *"
+HARMLESS = (
+    _SIGNED
+    + "| *(?:[=@]|[+-]+|-[Ii]nf(?:inity)?|[+-][$€£]?[0-9.,' \xa0\u202f\u2019]+(?:[eE][+-]?[0-9]+)?[%$€£]?) *"
+)
 
 
 def guarded(text: pd.Series) -> pd.Series:

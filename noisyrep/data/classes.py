@@ -49,8 +49,11 @@ def _missing_marks(labels: np.ndarray, features: Features, told: bool) -> list[s
     counts = Counter(labels[pd.notna(labels)])
     marks = [name for name in counts if folded(name) in MARKS | _WORDS]
     classes = [name for name, _ in counts.most_common() if name not in marks]
-    if len(classes) < 2 or not marks:  # as in -1 and 1
-        return [name for name in marks if folded(name) in _WRITTEN_BY_PROGRAMS and len(counts) > 2]
+    plausible = [name for name in marks if folded(name) not in _WRITTEN_BY_PROGRAMS or len(counts) == 2]
+    plausible.sort(key=lambda name: (folded(name) in ("na", "n/a", "?", "--"), -counts[name]))
+    classes += plausible[: max(0, 2 - len(classes))]  # as in -1 and 1
+    if not (marks := [name for name in marks if name not in classes]) or len(classes) < 2:
+        return marks
     known = pd.Index(labels).isin(classes)
     usual = np.mean([_lead(features, labels == name, known & (labels != name))[0] for name in classes[:3]])
     missing, open_marks = [], []
@@ -117,3 +120,17 @@ def settle_classes(
         *unlabelled,
         *missing,
     ]
+
+# %% ../../nbs/3_data/34_classes.ipynb #eb31e34c
+def check_trusted(given: set[str | None], trusted: np.ndarray) -> None:
+    "Say which trusted labels are new classes, or refuse them if all are."
+    usual, verified = {name for name in given if name}, trusted[pd.notna(trusted)]
+    if usual and (new := set(verified) - usual):
+        if len(verified) >= 10 and len(new) > 1 and usual.isdisjoint(verified):
+            raise InputError(
+                f"No trusted label is a class of the data: they are {some(sorted(new))}, and it has "
+                f"{some(sorted(usual))}. Name the classes alike in both."
+            )
+        warn(
+            f"These trusted labels are not among the given ones, and become new classes: {some(sorted(new))}."
+        )

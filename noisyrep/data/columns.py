@@ -54,11 +54,11 @@ _PERSONAL = (
 )
 
 
-def _names_people(name: str, written: pd.Series) -> bool:
+def _names_people(name: str, written: pd.Series, values: np.ndarray) -> bool:
     plain = plain_name(name)
-    return bool(
-        re.fullmatch(_NAMED, plain) or (re.fullmatch(_PERSONAL, plain) and as_text(written).nunique() > 10)
-    )
+    if re.fullmatch(_PERSONAL, plain):
+        return (np.abs(values) < 1e6).mean() < 0.5 and as_text(written).nunique() > 10
+    return bool(re.fullmatch(_NAMED, plain))
 
 # %% ../../nbs/3_data/04_columns.ipynb #015f6230
 _MOST_LEVELS, _FEWEST_ROWS = 100, 10
@@ -88,7 +88,7 @@ class Column:
     "How one column becomes features."
 
     name: str
-    kind: str  # number, date, category, or the reason why it is left out: identifier, text, empty, constant
+    kind: str  # number, date, category, or the reason why it is left out: identifier, text, rare values, ...
     fill: float = 0.0
     marks_gaps: bool = False
     levels: list[str] = field(default_factory=list)
@@ -214,7 +214,7 @@ def _plan_category(name: str, column: pd.Series) -> Column:
     shared = counts >= min(_FEWEST_ROWS, max(2, len(text) / 10))
     common = counts[shared & ~private & (counts.index.str.len() <= LONGEST_NAME)][:_MOST_LEVELS]
     if common.drop("", errors="ignore").sum() < 0.2 * count:
-        return Column(name, "text")
+        return Column(name, "text" if len(counts) > count / 2 else "rare values")
     return Column(name, "category", levels=sorted(common.index), form=_ANY_CASE, units=True)
 
 # %% ../../nbs/3_data/04_columns.ipynb #a320cbca
@@ -225,7 +225,7 @@ def _plan(name: str, column: pd.Series, notation: Notation) -> Column:
     if not (count := filled.sum()):
         return Column(name, "empty")
     is_id = re.search(_ID_NAME, name) and as_text(column[filled]).nunique() > min(0.9 * count, _MOST_LEVELS)
-    if is_id or _names_people(name, column):
+    if is_id or _names_people(name, column, values):
         return Column(name, "identifier")
     if (read.sum() < count or pd.api.types.is_bool_dtype(column)) and _is_boolean(as_text(column)[filled]):
         return Column(name, "category", levels=sorted(_levels(column, _BOOLEAN).unique()), form=_BOOLEAN)

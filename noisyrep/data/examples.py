@@ -31,7 +31,7 @@ from ..base.progress import warn
 from .benchmarks import BENCHMARKS, load_benchmark
 from .cells import as_text, cell_text, exact_text, find_column
 from .images import IMAGE_SUFFIXES, Picture, image_names, opens_as_image
-from .labels import label_array, labels_in, refuse_long, with_label_column
+from .labels import label_array, label_format, labels_in, refuse_long, with_label_column
 from .limits import check_columns, check_size
 from .notation import Notation, without_footer
 from .parts import Preprocessing
@@ -54,13 +54,17 @@ class Examples:
     preprocessing: Preprocessing | None = None  # a benchmark's own
     notation: Notation | None = None  # of a table, with all its columns but the ids and the classes
     folder: Path | None = None  # the folder below which the ids are paths
-    label_format: TableFormat | None = None  # of the label file, if the labels come from one
+    label_format: TableFormat | None = None  # of the table that holds the labels
 
     @property
     def format(self) -> TableFormat | None:
         "How its tables are written, for the files that follow them."
         own, listed = self.notation and self.notation.format, self.label_format
-        return replace(own, decimal=own.decimal or listed.decimal) if own and listed else own or listed
+        if own and listed:
+            return replace(
+                own, decimal=own.decimal or listed.decimal, percent=listed.percent, span=listed.span
+            )
+        return own or listed
 
 
 def as_path(location: object, argument: str) -> Path:
@@ -379,10 +383,11 @@ def from_table(table: Table, id_column: str, label_column: str) -> Examples:
     )
     return Examples(
         _numbered(len(cells)) if ids is None else ids.to_numpy(object).tolist(),
-        labels_in(cells[own], notation) if own else _unlabelled(len(cells)),
+        labels := labels_in(cells[own], notation) if own else _unlabelled(len(cells)),
         rest if paths is None else [files(name) for name in paths],
         has_ids=ids is not None,
         notation=notation,
+        label_format=label_format(cells[own], labels, notation) if own and how.quantities else None,
     )
 
 # %% ../../nbs/3_data/26_examples.ipynb #e4daac19

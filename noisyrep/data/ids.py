@@ -135,16 +135,14 @@ def _image_names(cells: pd.DataFrame) -> list[str]:
 
 # %% ../../nbs/3_data/28_ids.ipynb #11ad24b4
 def _keys(examples: Examples) -> dict[str, list[str]]:
-    "The columns of a table that tell all its rows apart."
+    "The columns of a table that tell nearly all its rows apart. A value that repeats names no row."
     found = {}
     for name, column in examples.notation.table.cells.iloc[:, :200].items() if examples.notation else ():
         top = as_text(column[:100])
-        if (
-            top.is_unique
-            and not top.str.fullmatch(r"|[-+]?\d*[.,]\d*[1-9]\d*").any()
-            and (text := as_text(column)).is_unique
-        ):
-            found[name] = text.tolist()
+        if top.nunique() < 0.9 * len(top) or top.str.fullmatch(r"[-+]?\d*[.,]\d*[1-9]\d*").any():
+            continue
+        if (repeats := (text := as_text(column)).duplicated(keep=False)).mean() < 0.2:
+            found[name] = text.mask(repeats, "\0").tolist()
     return found
 
 

@@ -21,7 +21,7 @@ from ..base.progress import warn
 from .cells import as_text, find_column
 from .limits import LONGEST_NAME
 from .notation import Notation, number_readings, present
-from .tables import Table
+from .tables import Table, TableFormat
 
 # %% ../../nbs/3_data/06_labels.ipynb #042d3591
 def _single(cell: Any) -> Any:
@@ -68,6 +68,23 @@ def _plain_numbers(column: pd.Series, labels: np.ndarray, notation: Notation) ->
     column = column.map(_single).astype(object) if column.dtype == object else column
     found = number_readings(column, not fitted or fitted.units)
     values = notation.numbers(column, found, fitted.decimal if fitted else None)[0]
+    if fitted and fitted.span:
+        usual = {
+            mark: fitted.span[0] / 10 <= np.median(np.abs(own[found.doubtful])) <= 10 * fitted.span[1]
+            for mark, own in found.ways.items()
+            if found.doubtful.any() and not found.shown
+        }
+        values = found.values(max(usual, key=usual.__getitem__)) if sum(usual.values()) == 1 else values
+        if (
+            fitted.percent
+            and found.plain
+            and (np.abs(values) > max(1, 2 * fitted.span[1])).sum() > np.isfinite(values).sum() / 2
+        ):
+            raise InputError(
+                f"The training labels are percentages, and {notation.table.path} has "
+                f"{some(labels[pd.notna(labels)], 3)}. "
+                "Add the per cent signs, or divide by 100."
+            )
     values[as_text(column).str.match("[<>≤≥]").to_numpy(bool)] = np.nan  # a limit is no value
     if (odd := np.isnan(values) & present(pd.Series(labels, dtype=object))).any():
         where, shown = notation.table.path.name, some(pd.unique(labels[odd]))
@@ -89,17 +106,36 @@ def labels_in(column: pd.Series, notation: Notation) -> np.ndarray:
     labels[marked] = None
     return labels
 
+
+def label_format(column: pd.Series, labels: np.ndarray, notation: Notation) -> TableFormat:
+    "How these labels and their table are written."
+    if (
+        not notation.table.format.quantities
+        or not (sizes := np.abs(as_floats(labels[:: len(labels) // 5000 + 1])))[sizes > 0].size
+    ):
+        return notation.format
+    low, high = np.log10(np.quantile(sizes[sizes > 0], [0.05, 0.95]))
+    percent = bool(as_text(column[:5000]).str.contains("%").any())
+    return replace(
+        notation.format, percent=percent, span=[float(10 ** np.floor(low)), float(10 ** np.ceil(high))]
+    )
+
 # %% ../../nbs/3_data/06_labels.ipynb #b51b00ac
 def one_hot_columns(cells: pd.DataFrame) -> list[str]:
-    "The columns that hold nothing but 0 and 1, if there are several."
+    "The columns that hold nothing but 0 and 1, if there are several, and no other that could hold classes."
     truths = ["0", "1", "0.0", "1.0", "0,0", "1,0", "true", "false", ""]
     names = [name for name, column in cells.items() if as_text(column).str.lower().isin(truths).all()]
-    return names if len(names) > 1 else []
+    others = (as_text(column).nunique() for name, column in cells.items() if name not in names)
+    return names if len(names) > 1 and not any(1 < count <= len(cells) / 2 for count in others) else []
 
 
 def with_label_column(table: Table, label_column: str) -> Table:
     "With such columns joined into one, if the table has no column of that name."
-    if find_column(table.cells, label_column) or not (names := one_hot_columns(table.cells)):
+    if (
+        label_column != "label"
+        or find_column(table.cells, "label")
+        or not (names := one_hot_columns(table.cells))
+    ):
         return table
     ones = np.stack([as_text(table.cells[name]).str.match("[1tT]").to_numpy(bool) for name in names], axis=1)
     if (several := np.flatnonzero(ones.sum(axis=1) > 1)).size:
@@ -122,9 +158,10 @@ def as_classes(labels: np.ndarray, classes: Iterable[str], unlabelled: Collectio
     spellings, marks = defaultdict(list), set(map(folded, unlabelled))
     for name in sorted(set(classes)):
         spellings[folded(name)].append(name)
+    padded = {word.lstrip("0") or "0": own for word, own in spellings.items() if word.isdecimal()}
 
     def meant(name: str) -> str | None:
-        own = spellings.get(folded(name), [])
+        own = spellings.get(folded(name)) or padded.get(folded(name), [])
         return name if name in own else own[-1] if own else None if folded(name) in marks else name
 
     codes, names = pd.factorize(labels)

@@ -169,6 +169,7 @@ def date_readings(column: pd.Series) -> Readings:
         time = (
             3600 * np.where(half == "", hour, hour % 12 + 12 * (half == "pm")) + 60 * minute + second
         ) / 86400
+        day = pc.replace_substring_regex(day, r"^\d\d-\d\d?-\d\d$", "")  # any part could be the year
         day = pc.replace_substring_regex(day, "[-.]", "/").to_pandas()
         for order, forms in _ORDERS.items():
             ways[order][rest] = _days(day, *forms, *_SPELT) + time
@@ -185,7 +186,7 @@ def _decide(shown: Counter[str], doubtful: int, expected: str | None) -> str | N
     against = shown.total() - shown[expected]
     if not shown[expected] and against > doubtful / 2:
         return next(iter(shown))
-    return expected if against <= max(1, doubtful / 100, shown[expected] / 10) else None
+    return expected if against <= max(doubtful / 50, shown[expected] / 10) else None
 
 # %% ../../nbs/3_data/03_notation.ipynb #91d30da5
 def _looks_grouped(text: pd.Series, doubtful: np.ndarray) -> bool:
@@ -313,21 +314,18 @@ class Notation:
 def _sums_up(cells: pd.DataFrame) -> bool:
     "Whether the last row holds totals."
     last, agree, count = as_text(cells.iloc[-1]), 0, 0
+    named = last.str.fullmatch(r"(?i)(grand )?(totals?|sum|summe|gesamt|average|mean)\W*").any()
     for name in last.index[last.str.contains(r"\d")][:20]:
         ways = number_readings(cells[name]).ways.values()
         pairs = [(own[-1], own[:-1][np.isfinite(own[:-1])]) for own in ways if np.isfinite(own[-1])]
         count += bool(pairs)
         agree += any(
             np.count_nonzero(above) > 2
-            and (
-                np.isclose(value, above.sum(), 1e-3)
-                or (value not in above and np.isclose(value, above.mean(), 1e-3))
-            )
+            and (np.isclose(value, above.sum(), 1e-3) or (named and np.isclose(value, above.mean(), 1e-3)))
             for value, above in pairs
         )
         if count > agree + 1:
             return False
-    named = last.str.match(r"(?i)(grand )?(total|sum|gesamt|average|mean)").any()
     return agree > count / 2 and agree + named + (last == "").any() > 1
 
 

@@ -127,8 +127,8 @@ def _refuse_other_examples(
                 f"{some(now.id[unconfirmed], 3)}. If they were only resized or saved again, remove its "
                 "column 'hash'."
             )
-    elif not train.has_ids:
-        numbered = unconfirmed & own.numbered.to_numpy(bool)
+    else:
+        numbered = unconfirmed & (~bare if train.has_ids else own.numbered.to_numpy(bool))
         label = now.given_label.fillna("").str.casefold().to_numpy(object)
         fits = [
             (label == own[name].fillna("").str.casefold().to_numpy(object))
@@ -136,10 +136,10 @@ def _refuse_other_examples(
             for name in ("given_label", "label")
         ]
         seen = numbered & (own.given_label != "").to_numpy(bool)
-        differs = (seen & ~fits[0] & ~fits[1]).sum() > 0.1 * seen.sum()
+        differs = (seen & ~fits[0] & ~fits[1]).sum() > max(train.has_ids, 0.1 * seen.sum())
         if (
             differs
-            or ((numbered & ~bare).any() and seen.sum() < 5)
+            or ((numbered & ~bare).any() and seen.sum() < 5 and not train.has_ids)
             or np.isin(now.index[numbered & bare], shifted).any()
         ):
             raise InputError(

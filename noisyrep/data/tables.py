@@ -45,6 +45,8 @@ class TableFormat:
     names: list[str] = field(default_factory=list)  # given to the columns of a table without a header
     quantities: bool = False  # whether the labels are numbers
     units: bool = True  # whether a label of 31% is 0.31
+    percent: bool = False  # whether such labels have per cent signs
+    span: list[float] = field(default_factory=list)  # two powers of ten, between which they mostly lie
     fitted: "TableFormat | None" = None  # how the training table was read
 
     def __post_init__(self) -> None:
@@ -61,6 +63,11 @@ class TableFormat:
         "These flags, for a file that follows the training table."
         marks, encoding = [*fitted.unlabelled, *self.unlabelled], self.encoding or fitted.encoding
         return replace(self, encoding=encoding, unlabelled=marks, quantities=fitted.quantities, fitted=fitted)
+
+    def beside(self, data: "TableFormat | None") -> "TableFormat":
+        "These flags, for a file that goes with the data. It need not have the data's sheet."
+        fitted = self.fitted or data or self
+        return replace(self, sheet=None, fitted=replace(fitted, sheet=self.sheet or fitted.sheet))
 
 
 NO_FLAGS = TableFormat()
@@ -156,7 +163,9 @@ def _is_like(cell: str, column: pd.Series) -> bool | None:
 
 def _is_example(first: list[str], body: pd.DataFrame, expected: Collection[str]) -> bool:
     steps = np.diff([float(cell) for cell in first if re.fullmatch(r"\d+(\.\d+)?", cell)])
-    counts = len(steps) > 1 and (steps > 0).all() and (len(steps) > 6 or np.ptp(steps) == 0)
+    counts = (
+        len(steps) > 1 and abs(np.sign(steps).sum()) == len(steps) and (len(steps) > 6 or np.ptp(steps) == 0)
+    )
     if _names(first, expected) or counts or first in (["0"], ["0", "1"]):
         return False
     places = {*range(len(first))[:20], *range(len(first))[-20:]}
@@ -414,17 +423,20 @@ def _top(sheet: Any) -> list[list[str]]:
 
 
 def _choose_sheet(book: Any, expected: Collection[str], how: TableFormat, path: Path) -> str:
+    tops = {sheet.title: top for sheet in book.worksheets if (top := _top(sheet))}
     merits = {
-        sheet.title: (max(_names(row, expected) for row in top), sheet.sheet_state == "visible", len(top) > 1)
-        for sheet in book.worksheets
-        if (top := _top(sheet))
+        name: (max(_names(row, expected) for row in top), book[name].sheet_state == "visible", len(top) > 1)
+        for name, top in tops.items()
     }
     wanted = how.sheet or (how.fitted and how.fitted.sheet)
     best = [name for name, merit in merits.items() if merit == max(merits.values())] or book.sheetnames[:1]
     if named := [name for name in merits if wanted and plain_name(name) == plain_name(wanted)]:
         return named[0]
-    if how.sheet and not how.fitted:
+    if how.sheet:
         raise InputError(f"{path} has no filled sheet {how.sheet!r}; it has {some(merits)}. Check --sheet.")
+    headers = {name: set(map(plain_name, top[_header_index(top, expected)])) for name, top in tops.items()}
+    for name in (name for name in tops if name not in best and all(merits[name][1:])):
+        best += [name] * (len(headers[name] & headers[best[0]]) > max(2, 0.7 * len(headers[best[0]])))
     if len(best) > 1:
         raise InputError(f"The sheets {some(best)} of {path} could each be the data. Name one with --sheet.")
     return best[0]

@@ -28,7 +28,7 @@ from noisyrep.data.examples import (
     require_distinct,
 )
 from .ids import id_column_of, report_unmatched, rows_named
-from .labels import folded, label_array, labels_in, with_label_column
+from .labels import folded, label_array, label_format, labels_in, with_label_column
 from .notation import Notation
 from .tables import NO_FLAGS, Table, TableFormat, read_table
 
@@ -206,8 +206,9 @@ def _from_label_file(
     if voting := _voting_columns(table.cells, ids_in, label_columns):
         return examples, _read_votes(table, rows, ids, label_columns, voting[-1])
     notation = Notation(replace(table, cells=table.cells.drop(columns=ids_in)))
-    labelled = replace(examples, labels=_agreed(rows, labels_in(labels, notation), ids, path))
-    return replace(labelled, label_format=notation.format), None
+    found = labels_in(labels, notation)
+    written = label_format(labels, found, notation)
+    return replace(examples, labels=_agreed(rows, found, ids, path), label_format=written), None
 
 # %% ../../nbs/3_data/32_votes.ipynb #2d61bb16
 def read_annotated(
@@ -237,7 +238,7 @@ def read_annotated(
     else:
         examples = read_examples(data, id_column, columns[0], how, labels is not None)
     if labels is not None:
-        later = how.after(examples.notation.format) if examples.notation and not how.fitted else how
+        later = how.beside(examples.notation.format) if examples.notation else how
         examples, votes = _from_label_file(as_path(labels, "labels"), examples, id_column, columns, later)
     return (replace(examples, labels=plurality(votes, examples.ids)) if votes else examples), votes
 
