@@ -200,7 +200,7 @@ def test_votes_serve_as_test_data_and_as_a_batch_and_leave_the_export(shape, tab
     clean = pd.read_csv(tmp_path / "clean.csv", dtype=str, keep_default_na=False)
     assert list(clean)[:-1] == ["id", *"abcde"] and clean.iloc[:, -1].tolist() == blobs[1].tolist()
     again = noisyrep.fit(path, run.folder, labels=tmp_path / "clean.csv", label_column=clean.columns[-1])
-    assert any("give it away" in warning for warning in again.summary["warnings"]) == (shape == "wide")
+    assert any("copy of the label" in warning for warning in again.summary["warnings"]) == (shape == "wide")
 
 
 def test_a_value_that_is_no_number_is_logged_when_it_is_left_out(table, tmp_path):

@@ -132,6 +132,23 @@ def _evidence(evidence: dict[str, Any]) -> Iterator[str]:
         yield f"{scores['source'].title()} {metric} {_ranged(scores['model'], form)}{plain}"
 
 
+def _noise(summary: dict[str, Any]) -> Iterator[str]:
+    flagged = f"{summary['n_flagged']:,} are flagged"
+    if not (basis := summary.get("noise_basis")):
+        yield f"About {summary['noise_rate']:.1%} of the labels are wrong; {flagged}"
+        return
+    low, high = (f"{end:.1%}" for end in summary["noise_range"])
+    if basis == "none":
+        yield "The inputs say nothing about the labels, so it is unknown how many are wrong"
+    else:
+        span = f"About {low}" if low == high else f"Between {low} and {high}"
+        counts = f"{flagged}, and {summary['n_suspect']:,} worth a look"
+        yield f"{span} of the labels are wrong, by the {basis}; {counts}"
+    if basis != "audit":
+        unseen = "Errors that follow a pattern look right, so there may be more. " * (basis == "model")
+        yield f"{unseen}An audit of {summary['n_to_audit']:,} random rows would settle it"
+
+
 def _findings(summary: dict[str, Any]) -> Iterator[str]:
     "The lines that `fit` prints."
     what = (
@@ -140,7 +157,7 @@ def _findings(summary: dict[str, Any]) -> Iterator[str]:
         else f"in {len(summary['classes']):,} classes"
     )
     yield f"{summary['n_examples']:,} examples {what}"
-    yield f"About {summary['noise_rate']:.1%} of the labels are wrong; {summary['n_flagged']:,} are flagged"
+    yield from _noise(summary)
     if bias := summary.get("bias"):
         yield f"Values are too {'high' if bias > 0 else 'low'} by {abs(bias):.4g}, which the model removes"
     if consensus := summary.get("consensus"):
@@ -208,6 +225,9 @@ def _fit(
     ] = "classification",
     device: _Device = None,
     seed: _Seed = 0,
+    ignore_column: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A column that is no feature. May be repeated.")
+    ] = None,
     unlabelled: _Unlabelled = None,
     encoding: _Encoding = None,
     sheet: _Sheet = None,
@@ -236,6 +256,7 @@ def _fit(
         down_sample=down_sample,
         augment=augment,
         task=task,
+        ignore_column=ignore_column or (),
         unlabelled=unlabelled,
         encoding=encoding,
         sheet=sheet,

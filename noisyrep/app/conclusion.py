@@ -9,7 +9,7 @@ from __future__ import annotations
 __all__ = []
 
 # %% ../../nbs/8_app/03f_conclusion.ipynb #ebddee0c
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from .frozen_path import Outcome, Task
 from .sheet import make_queue
 from .test_labels import guesses_of, judge_test, scores
 from ..probes.classifier import RobustClassifier
+from ..probes.noise_range import noise_range
 from ..probes.plain import fit_plain
 
 # %% ../../nbs/8_app/03f_conclusion.ipynb #b35371ac
@@ -65,7 +66,7 @@ def _trial(
     test: Part | None,
     scored: pd.DataFrame | None,
 ) -> Trial | None:
-    (answered, unsure), head = audit_of(rows), getattr(outcome.judged, "_head", None)
+    (answered, unsure), head = audit_of(rows), getattr(outcome.judged, "_judge", None)
     if test and scored is not None and len(scored):
         source, known, x, hidden = "test", scored, test.fixed[scored.index], np.zeros_like(answered)
     elif answered.any():
@@ -94,20 +95,71 @@ def _trial(
         int(unsure.sum()) * (source == "audit"),
     )
 
+# %% ../../nbs/8_app/03f_conclusion.ipynb #df7e9f6c
+def _what_is_known(
+    rows: pd.DataFrame, informative: bool, found: dict[str, Any], without: RobustClassifier | None
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    checked, drawn = (rows.decision == "label").to_numpy(bool), (rows.source == "audit").to_numpy(bool)
+    known = noise_range(
+        rows.p_wrong.to_numpy(),
+        (rows.predicted != rows.given_label).to_numpy(bool),
+        checked,
+        drawn,
+        informative,
+    )
+    if without and without.choices_["informative"]:
+        disputed = without.classes_[without._guesses.classes[:, 0]] != rows.given_label.to_numpy(object)
+        other = noise_range(without.p_wrong_, disputed, checked, drawn, True)
+        known = replace(
+            known,
+            low=min(known.low, other.low),
+            high=max(known.high, other.high),
+            suspect=known.suspect | other.suspect,
+        )
+        rows = rows.assign(doubt=np.maximum(rows.p_wrong, without.p_wrong_))
+    summary = {
+        "noise_range": [known.low, known.high],
+        "noise_basis": known.basis,
+        "n_suspect": int(known.suspect.sum()),
+        "n_to_audit": known.rows_to_settle,
+    }
+    if not informative:
+        summary["noise_rate"] = found["noise_rate"]["value"] if known.basis == "audit" else None
+        summary["evidence"] = found | {
+            "remaining": None,
+            "noise_rate": found["noise_rate"] if drawn.any() else None,
+        }
+        rows = rows.assign(
+            p_wrong=rows.p_wrong.where(checked),
+            p_suggested=rows.p_suggested.where(checked | rows.given_label.isna()),
+        )
+    return rows.assign(suspect=known.suspect), summary
 
-def conclude(outcome: Outcome, task: Task, train: Part, test: Part | None) -> Conclusion:
-    "Judge the test labels, weigh the evidence, and choose what to review."
+
+def conclude(
+    outcome: Outcome,
+    task: Task,
+    train: Part,
+    test: Part | None,
+    voted: bool = False,
+    without: RobustClassifier | None = None,
+) -> Conclusion:
+    "Judge the test labels, weigh the evidence, and choose what to review. Votes inform without features."
     rows, judged, scored, mistakes = judged_rows(outcome.judged, train.reviews), None, None, None
     if test and test.x is not None:
         judged = judge_test(
             guesses_of(outcome.head, test.x), task.classes.tolist(), test.reviews, outcome.head.trust
         )
         scored = judged.dropna(subset="truth")
-        if len(scored) and (head := getattr(outcome.judged, "_head", None)):
+        if len(scored) and (head := getattr(outcome.judged, "_judge", None)):
             guessed = task.classes[guesses_of(head, test.fixed[scored.index]).classes[:, 0]]
             mistakes = guessed != scored.truth.to_numpy(object)
     summary = {} if judged is None else scores(judged)
     summary["evidence"] = evidence(rows, _trial(outcome, task, train, rows, test, scored), mistakes)
+    rows, known = _what_is_known(
+        rows, outcome.judged.choices_["informative"] or voted, summary["evidence"], without
+    )
+    summary |= known
     queue = make_queue(
         rows, train.fixed, task.seed, (judged, test.fixed) if test and judged is not None else None
     )

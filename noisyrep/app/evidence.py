@@ -11,15 +11,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
 
 from ..base.progress import warn
+from ..probes.audit import USEFUL_AUDIT, looks_random
 from ..probes.intervals import Interval, bounded_share, gain, share, stratified_share
 
 # %% ../../nbs/8_app/02r_evidence.ipynb #ceeaf35c
-_USEFUL_AUDIT = 30
-
-
 def audit_of(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     "Which rows the audit has answered, and which it left unsure or in dispute."
     drawn, labelled = (rows.source == "audit").to_numpy(bool), (rows.decision == "label").to_numpy(bool)
@@ -27,14 +24,14 @@ def audit_of(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _looks_random(disputed: np.ndarray, drawn: np.ndarray) -> bool:
-    test = binomtest(int(disputed[drawn].sum()), int(drawn.sum()), float(disputed.mean()))
-    if test.pvalue < 1e-6:
+    if not (fair := looks_random(disputed, drawn)):
         warn(
-            f"The model disputes {test.statistic:.0%} of the audit's labels and {disputed.mean():.0%} of "
+            f"The model disputes {disputed[drawn].mean():.0%} of the audit's labels and "
+            f"{disputed.mean():.0%} of "
             "all, so the audit is no random sample, and gives no noise rate. "
             "Set source=audit only on rows that were drawn at random from this data."
         )
-    return bool(test.pvalue >= 1e-6)
+    return fair
 
 
 def noise_rate(
@@ -44,7 +41,7 @@ def noise_rate(
     "The share of wrong labels with its interval and its source, if there is evidence."
     rows = rows[rows.given_label.notna()]
     (answered, unsure), disputed = audit_of(rows), (rows.predicted != rows.given_label).to_numpy(bool)
-    if answered.sum() >= (1 if mistakes is None else _USEFUL_AUDIT) and _looks_random(
+    if answered.sum() >= (1 if mistakes is None else USEFUL_AUDIT) and _looks_random(
         disputed, answered | unsure
     ):
         wrong = (rows.trusted_label != rows.given_label).to_numpy(bool)
@@ -126,8 +123,8 @@ def _unknown(
         said.append("The model's accuracy is unknown. Answer the audit, or pass --test.")
     if not rate:
         said.append(
-            "The noise rate is the model's own estimate, and misses the errors that it believes. "
-            "The audit measures it; reviews of suspects cannot."
+            "Wrong labels cannot be told from hard examples, and errors that follow a pattern look right. "
+            "The audit measures them; reviews of suspects cannot."
         )
     elif not rate["low"] - 0.005 <= estimate <= rate["high"] + 0.005:
         said.append(

@@ -36,6 +36,7 @@ class Task:
     labels: Labels
     seed: int = 0
     down_sample: bool = False
+    audit: np.ndarray | None = None  # (n,) which rows were drawn at random for checking
 
     @classmethod
     def of(
@@ -95,12 +96,12 @@ def fit_heads(x: np.ndarray, task: Task) -> tuple[RobustClassifier, RobustClassi
     "The head that judges all labels, the one that predicts, and the rows that the second was fitted on."
     rows = np.flatnonzero(task.taught) if task.down_sample else np.arange(len(x))
 
-    def fitted(x: np.ndarray, labels: Labels) -> RobustClassifier:
+    def fitted(x: np.ndarray, labels: Labels, audit: np.ndarray | None = None) -> RobustClassifier:
         log.info(f"Fitting the head on {len(x):,} examples with {x.shape[1]:,} features")
         x = check_array(x, dtype=[np.float64, np.float32])
-        return from_first(lambda: RobustClassifier(task.seed)._fit(x, task.classes, labels))
+        return from_first(lambda: RobustClassifier(task.seed)._fit(x, task.classes, labels, audit=audit))
 
-    judged = fitted(x, task.labels)
+    judged = fitted(x, task.labels, task.audit)
     return judged, judged if len(rows) == len(x) else fitted(x[rows], task.labels[rows]), rows
 
 

@@ -124,7 +124,7 @@ class Inputs:
             warn("The data holds no images, so --encoder and --image-size have no effect.")
         if isinstance(examples.content, pd.DataFrame):
             return cls(
-                columns=plan_columns(examples.content, examples.notation),
+                columns=plan_columns(examples.content, examples.notation, examples.left_out),
                 table_format=examples.format or NO_FLAGS,
             )
         return cls._behind(examples, examples.content.shape[1])

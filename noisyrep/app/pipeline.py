@@ -50,10 +50,11 @@ from noisyrep.data.examples import (
     read_examples,
     write_features,
 )
+from ..data.giveaways import sole_predictors
 from ..data.tables import table_flags
 from ..models.own_encoder import is_own_encoder
 from ..models.stored import take
-from ..probes.classifier import FEWEST_EXAMPLES
+from ..probes.classifier import FEWEST_EXAMPLES, RobustClassifier
 from ..probes.familiarity import Familiarity
 from ..probes.twins import twin_groups
 
@@ -122,8 +123,22 @@ def _conclude_classes(
     model = Model(inputs, task.classes.tolist(), outcome.head, outcome.transition, familiarity, *columns)
     fewest = FEWEST_EXAMPLES * (2 if settings.get("training", {}).get("judge") == "halves" else 1)
     summary = findings(fitted, rows.given_label.to_numpy(object), rows.trusted_label.to_numpy(object), fewest)
-    found = conclude(outcome, task, train, test)
-    summary |= {"n_fitted": int(task.taught.sum()), "advice": advise(outcome, task, reading.kind, settings)}
+    sole, without = (
+        sole_predictors(train.fixed, inputs.columns, rows.given_label.to_numpy(object))
+        if inputs.columns and not inputs.network
+        else {},
+        None,
+    )
+    if sole and (rest := np.delete(train.fixed, np.r_[tuple(sole.values())], axis=1)).size:
+        warn(
+            f"The columns {some(sole)} alone predict every label, so the labels are judged without them too. "
+            "If they are not known before the label is, pass them as --ignore-column."
+        )
+        without = RobustClassifier(task.seed)._fit(rest, task.classes, task.labels)
+    found = conclude(outcome, task, train, test, bool(reading.votes and reading.votes.overlap), without)
+    summary["sole_predictors"] = list(sole)
+    advice = advise(outcome, task, reading.kind, settings) if fitted.choices_["informative"] else None
+    summary |= {"n_fitted": int(task.taught.sum()), "advice": advice}
     return model, replace(found, summary=summary | voted | found.summary)
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #18dc588d
@@ -187,6 +202,7 @@ def fit_examples(
     with ExitStack() as stack:
         if not quantities:
             task = Task.of(given, trusted, settings["seed"], settings.get("down_sample", False))
+            task = replace(task, audit=(reviews.source == "audit").to_numpy(bool))
         if plan:
             raw = [train.content[row] for row in rows] if frozen else x
             trainer = Trainer(
@@ -227,6 +243,7 @@ def fit(
     task: str = "classification",  # or `regression`, where the labels are quantities
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     seed: int = 0,
+    ignore_column: str | Sequence[str] = (),  # columns of a table that are no features
     unlabelled: str
     | Sequence[str]
     | None = None,  # labels that stand for none; with "", all others are classes
@@ -251,7 +268,17 @@ def fit(
             table_flags(encoding, sheet, decimal, date_order, unlabelled), quantities=task == "regression"
         )
         earlier = _earlier_examples(folder) if trusted_files or labels else None
-        reading = read_all(data, test, labels, trusted_files, id_column, names, how, earlier)
+        reading = read_all(
+            data,
+            test,
+            labels,
+            trusted_files,
+            id_column,
+            names,
+            how,
+            earlier,
+            [ignore_column] if isinstance(ignore_column, str) else ignore_column,
+        )
         train, held = reading.train, reading.test
         if down_sample:
             own = reading.reviews.of("train")

@@ -33,6 +33,7 @@ from noisyrep.data.examples import (
     require_distinct,
     splits,
 )
+from ..data.giveaways import label_copies
 from ..data.images import decode, read_bytes
 from ..data.labels import as_classes
 from ..data.limits import check_classes
@@ -123,17 +124,16 @@ class Reading:
         return self.reviews.of(split).iloc[rows].reset_index(names="row")
 
 # %% ../../nbs/8_app/03w_reading.ipynb #346d02b5
-def _warn_of_giveaways(train: Examples) -> None:
-    if isinstance(table := train.content, pd.DataFrame):
-        rows = np.flatnonzero(pd.notna(train.labels))
-        rows = rows[:: len(rows) // 500 + 1]
-        labels = pd.Series(train.labels[rows], dtype="string")
-        if not labels.str.fullmatch(r"(?i)[-\d.]+|true|false|yes|no|y|n").all():  # which any column may hold
-            words = table.iloc[rows].select_dtypes(exclude="number").reset_index(drop=True)
-            if same := [name for name, column in words.items() if (as_text(column) == labels).mean() > 0.5]:
-                warn(
-                    f"The columns {some(same)} mostly repeat the label, and would give it away. Remove them."
-                )
+def _left_out(train: Examples, ignored: Sequence[str], quantities: bool) -> dict[str, str]:
+    table = train.content if isinstance(train.content, pd.DataFrame) else pd.DataFrame()
+    found = {name: find_column(table, name) for name in ignored}
+    if absent := [name for name, own in found.items() if own is None]:
+        raise InputError(
+            f"The data has no feature {some(absent)}; it has {some(table, 12)}. Check --ignore-column."
+        )
+    reasons = {own: "ignored" for own in found.values() if own}
+    copies = [] if quantities else label_copies(table.drop(columns=list(reasons)), train.labels)
+    return reasons | dict.fromkeys(copies, "copy of the label")
 
 
 def _lists_only(labels: Location, id_column: str, folder: Path, how: TableFormat) -> bool:
@@ -180,6 +180,7 @@ def read_all(
     names: list[str],  # of the label columns
     flags: TableFormat = NO_FLAGS,
     earlier: pd.DataFrame | None = None,  # the training examples of the run that this one replaces
+    ignored: Sequence[str] = (),  # columns
 ) -> Reading:
     "Read and check the inputs of a fit."
     sources = {"given": data, "labels": labels} | {f"trusted {i}": path for i, path in enumerate(trusted)}
@@ -200,8 +201,8 @@ def read_all(
     )
     if labels is not None and earlier is not None and not train.has_ids:
         _refuse_stale_labels(train, reviews.of("train"), earlier, labels)
+    train.left_out = _left_out(train, ignored, flags.quantities)
     if not flags.quantities:
-        _warn_of_giveaways(train)
         _check_classes(train.labels, reviews.of("train").trusted_label.to_numpy(object), names[0])
     elif votes and votes.overlap:
         raise InputError(

@@ -64,7 +64,7 @@ _GALLERY, _GROUPS, _COPIES = 24, 12, 4  # the most suspects, groups of duplicate
 
 def _suspects(queue: pd.DataFrame) -> list[int]:
     queue = queue.reset_index(drop=True)
-    errors = queue[(queue.part == "errors") & (queue.p_wrong > 0.5)]
+    errors = queue[queue.part == "errors"]
     share = max(3, 2 * _GALLERY // max(1, errors.given_label.nunique()))
     crowding = errors.groupby("given_label").cumcount() // share
     return sorted(crowding.sort_values(kind="stable").index[:_GALLERY])
@@ -133,7 +133,7 @@ def render_report(summary: dict[str, Any], table: pd.DataFrame, sheet: Sheet, pr
         "page": _digest([item["id"] for item in items], earlier),
         "numeric": context["numeric"],
         "classes": [] if context["numeric"] else sorted(summary["classes"], key=natural),
-        "noiseRate": summary["noise_rate"],
+        "noiseRate": summary["noise_rate"] or 0,
         "header": REVIEW_COLUMNS,
         "guard": {"formula": FORMULA, "number": HARMLESS},
         "earlier": earlier,

@@ -52,8 +52,17 @@ def make_queue(
     "What to review, in order."
     reviewed = (train.decision != "").to_numpy(bool)
     audited, disputed = (train.source == "audit").to_numpy(bool), train.disputed.to_numpy(bool)
+    labelled, suspect = (
+        train.given_label.notna().to_numpy(),
+        train.get("suspect", train.p_wrong > 0.5).to_numpy(bool),
+    )
+    p_wrong = np.where(
+        labelled & train.p_wrong.isna().to_numpy() & ("suspect" in train),
+        0,
+        train.get("doubt", train.p_wrong),
+    )
     parts = choose_rows(
-        train.p_wrong.to_numpy(), train.p_suggested.to_numpy(), reviewed, audited, seed, disputed
+        p_wrong, train.p_suggested.fillna(1).to_numpy(), reviewed, audited, seed, disputed, suspect
     )
     if test:
         doubt = (test[0].p_wrong.fillna(0) * (test[0].decision == "") + test[0].disputed).to_numpy(float)

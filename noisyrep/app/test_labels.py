@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import average_precision_score, f1_score, recall_score, roc_auc_score
 
 from ..base.errors import some
 from ..base.progress import warn
@@ -59,6 +60,10 @@ def judge_test(
     p_wrong[verified], p_other[verified] = (truth != reviews.given_label)[verified], 1
     flagged = p_wrong > 0.5
     kept = np.where(reviews.given_label.isna(), other, reviews.given_label)
+    if len(names) == 2:
+        reviews = reviews.assign(
+            p_second=(guesses.p * (guesses.classes == names.argmax())).sum(axis=1, dtype=np.float64)
+        )
     return reviews.assign(
         suggested_label=np.where(verified, truth, np.where(flagged, other, kept)),
         p_wrong=p_wrong,
@@ -69,13 +74,36 @@ def judge_test(
         truth=truth.where(truth.isin(classes) & ~reviews.copied, None),
     )
 
+# %% ../../nbs/8_app/02q_test_labels.ipynb #048c41d2
+def _metrics(scored: pd.DataFrame) -> dict[str, float]:
+    truth, predicted = (scored[name].to_numpy(str) for name in ("truth", "predicted"))
+    names, counts = np.unique(truth, return_counts=True)
+    found = {
+        "accuracy": np.mean(truth == predicted),
+        "balanced_accuracy": recall_score(truth, predicted, labels=names, average="macro"),
+        "macro_f1": f1_score(truth, predicted, average="macro"),
+        "majority_accuracy": counts.max() / len(truth),
+    }
+    if len(names) == 2 and "p_second" in scored:
+        positive = truth == names[rarer := 1 - counts[::-1].argmin()]
+        chance = scored.p_second if rarer else 1 - scored.p_second
+        found |= {
+            "roc_auc": roc_auc_score(positive, chance),
+            "average_precision": average_precision_score(positive, chance),
+        }
+    return {name: float(value) for name, value in found.items()}
+
 
 def scores(judged: pd.DataFrame) -> dict[str, Any]:
     "The summary's entries on the test data."
     scored, labelled = judged.dropna(subset="truth"), judged[judged.p_wrong.notna() & ~judged.copied]
     if scored.empty:
         return {}
-    found = {"test_accuracy": float((scored.predicted == scored.truth).mean()), "n_test": len(scored)}
+    found: dict[str, Any] = {
+        "test_accuracy": float((scored.predicted == scored.truth).mean()),
+        "n_test": len(scored),
+    }
+    found["metrics"] = _metrics(scored)
     found["n_test_flagged"] = int(scored.flagged.sum())
     if reviewed := int(judged.decision.isin(["label", "drop"]).sum()):
         as_given = float((labelled.predicted == labelled.given_label).sum() / max(1, len(labelled)))

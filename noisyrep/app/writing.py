@@ -30,7 +30,15 @@ from ..data.cells import write_csv
 
 # %% ../../nbs/8_app/03x_writing.ipynb #3f1f28c9
 def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
-    columns = ["id", "given_label", "suggested_label", "p_wrong", "p_suggested", "flagged"]
+    columns = [
+        "id",
+        "given_label",
+        "suggested_label",
+        "p_wrong",
+        "p_suggested",
+        "flagged",
+        *["suspect"] * ("suspect" in rows),
+    ]
     return rows[columns].sort_values("p_wrong", ascending=False, kind="stable", ignore_index=True)
 
 

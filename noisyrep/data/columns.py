@@ -8,7 +8,7 @@ __all__ = []
 # %% ../../nbs/3_data/04_columns.ipynb #04580f9c
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -270,10 +270,14 @@ def flat_columns(table: pd.DataFrame) -> dict[str, pd.Series]:
     }
 
 # %% ../../nbs/3_data/04_columns.ipynb #423c0b57
-def plan_columns(table: pd.DataFrame, notation: Notation | None = None) -> list[Column]:
+def plan_columns(
+    table: pd.DataFrame, notation: Notation | None = None, left_out: Mapping[str, str] | None = None
+) -> list[Column]:
     "Decide from its values how each column is to be used. The notation is that of the table's file."
     notation = notation or Notation(Table.of_frame(table))
-    plan = [_plan(name, column, notation) for name, column in flat_columns(table).items()]
+    rest = table.drop(columns=list(left_out)) if left_out else table
+    plan = [_plan(name, column, notation) for name, column in flat_columns(rest).items()]
+    plan += [Column(name, reason) for name, reason in (left_out or {}).items()]
     if unused := [f"{column.name} ({column.kind})" for column in plan if not column.used]:
         warn(f"These columns are not used as features: {some(unused, 10)}.")
     if not any(column.used for column in plan):

@@ -22,8 +22,10 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from ..base.errors import InputError, some
+from .audit import learn_from_audit
 from .judgement import blocks
 from .large_data import FEWEST_TO_LEARN, fit_and_judge
+from .noise_range import noise_range
 from .transition import Labels
 from .twins import twin_groups
 
@@ -70,6 +72,14 @@ def encode_labels(y: ArrayLike, trusted: ArrayLike | None) -> tuple[np.ndarray, 
     given, checked = (index.get_indexer(column.astype(object)) for column in (given, checked))
     return classes, Labels(given, checked, len(names))
 
+
+def audit_mask(audit: ArrayLike | None, labels: Labels) -> np.ndarray:
+    "The rows of an audit, each of which has a trusted label."
+    mask = np.zeros(len(labels.given), bool) if audit is None else np.asarray(audit)
+    if mask.dtype != bool or mask.shape != labels.given.shape or (labels.trusted[mask] < 0).any():
+        raise InputError("audit needs True or False for each row, and True only where trusted has a label.")
+    return mask
+
 # %% ../../nbs/7_probes/08_classifier.ipynb #05eb9994
 def twins_among(x: np.ndarray, labels: Labels) -> np.ndarray:
     "(n,) a number that copies share."
@@ -112,13 +122,16 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
 
     - `p_wrong_`: the chance that the label is wrong, from a model that never saw it; NaN without a label
     - `flagged_`: whether that chance is above one half
+    - `suspect_`: whether it is worth a look: the flagged rows, and the next likeliest errors
     - `suggested_`: the likeliest other class for a flagged or unlabelled row, else the given label
     - `p_suggested_`: the chance that the suggestion is the true class
 
     These describe the whole set:
 
     - `classes_`: the sorted class names
-    - `noise_rate_`: the expected share of wrong labels
+    - `noise_range_`: the lowest and highest share of wrong labels that the evidence allows
+    - `noise_basis_`: `audit`, `model`, or `none` if the features say nothing; `p_wrong_` is then NaN
+    - `noise_rate_`: the expected share of wrong labels, or None
     - `transition_`: the share of each true class (row) that carries each label (column)
     - `class_sizes_`: the expected number of labelled rows in each true class
     - `choices_`: what the head found out about the features, for people to read; its keys may change
@@ -135,15 +148,38 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         X: ArrayLike,  # (n, d) finite features
         y: ArrayLike,  # (n,) labels, with None or NaN where a row has none
         trusted: ArrayLike | None = None,  # (n,) the verified label where there is one, else None or NaN
+        *,
+        audit: ArrayLike | None = None,  # (n,) which of the trusted rows were drawn at random
     ) -> Self:
         "Learn the true classes, and judge every label."
         if y is None:
             raise InputError("RobustClassifier requires y to be passed, but the target y is None.")
         x = validate_data(self, X, dtype=[np.float64, np.float32])
-        return self._fit(x, *encode_labels(y, trusted))
+        classes, labels = encode_labels(y, trusted)
+        drawn = audit_mask(audit, labels)
+        return self._fit(x, classes, labels, audit=drawn)._say_what_is_known(labels, drawn)
+
+    def _say_what_is_known(self, labels: Labels, audit: np.ndarray) -> Self:
+        disputed, checked = self._guesses.classes[:, 0] != labels.given, labels.trusted >= 0
+        known = noise_range(self.p_wrong_, disputed, checked, audit, self.choices_["informative"])
+        self.suspect_, self.noise_range_, self.noise_basis_ = (
+            known.suspect,
+            (known.low, known.high),
+            known.basis,
+        )
+        if not self.choices_["informative"]:
+            self.noise_rate_ = float(np.nanmean(self.p_wrong_[audit])) if known.basis == "audit" else None  # type: ignore[assignment]
+            self.p_wrong_ = np.where(checked, self.p_wrong_, np.nan)
+            self.p_suggested_ = np.where(checked | (labels.given < 0), self.p_suggested_, np.nan)
+        return self
 
     def _fit(
-        self, x: np.ndarray, classes: np.ndarray, labels: Labels, opinion: np.ndarray | None = None
+        self,
+        x: np.ndarray,
+        classes: np.ndarray,
+        labels: Labels,
+        opinion: np.ndarray | None = None,
+        audit: np.ndarray | None = None,
     ) -> Self:
         if len(x) != len(labels.given):
             raise InputError(
@@ -157,6 +193,9 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self._twins = twins_among(x, labels)
         rows, place, distinct = without_copies(labels, self._twins)
         fitted = fit_and_judge(x, rows, distinct, rng, opinion)
+        self._judge = fitted.head  # the one whose folds made the guesses
+        if audit is not None:
+            fitted = learn_from_audit(fitted, x, rows, distinct, np.bincount(place, audit) > 0)
         found = replace(fitted.found, p_wrong=_spare_rare(fitted.found.p_wrong, distinct))[place]
         self._head, self._guesses, self.choices_ = fitted.head, found.guesses, fitted.chosen
 

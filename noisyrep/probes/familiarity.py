@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 
 from .lift import Lift, squared_distances
+from .means import FEWEST_ROWS, similar_rows
 
 # %% ../../nbs/7_probes/10_familiarity.ipynb #460e9473
-def _nearest(rows: np.ndarray, anchors: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
-    "Squared distance of each row to its nearest anchor, other than the one that `own` marks."
-    distances = squared_distances(rows, anchors.astype(np.float32))
-    return (distances if own is None else np.where(own, np.inf, distances)).min(axis=1)
+def _nearest(rows: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    "Squared distance of each row to its nearest anchor."
+    return squared_distances(rows, anchors.astype(np.float32)).min(axis=1)
 
 
 @dataclass(frozen=True)
 class Familiarity:
-    "A sample of the training rows, and how far the others lie from it."
+    "Means of some training rows, and how far the others lie from them."
 
     anchors: np.ndarray  # (m, d) in the units of the head's lift
     distances: np.ndarray  # sorted
@@ -30,11 +30,16 @@ class Familiarity:
     @classmethod
     def of(cls, x: np.ndarray, classes: np.ndarray, lift: Lift, rng: np.random.Generator) -> "Familiarity":
         "Learn from training features and each row's class."
+        probes, others = np.split(rng.permutation(len(x)), [min(2000, len(x) // 4 + 1)])
         sizes = np.bincount(index := pd.factorize(classes)[0])
-        kept, probes = np.argsort(rng.random(len(x)) * sizes[index])[:2000], rng.permutation(len(x))[:2000]
-        anchors = ((x[kept] - lift.centre) / lift.unit).astype(np.float16)
-        rows = ((x[probes] - lift.centre) / lift.unit).astype(np.float32)
-        return cls(anchors, np.sort(_nearest(rows, anchors, probes[:, None] == kept)))
+        kept = others[np.argsort(rng.random(len(others)) * sizes[index[others]])[: 2000 * FEWEST_ROWS]]
+        kept = kept if len(kept) >= FEWEST_ROWS else np.arange(len(x))
+        u, rows = (((x[own] - lift.centre) / lift.unit).astype(np.float32) for own in (kept, probes))
+        by_class = sorted(pd.Series(kept).groupby(index[kept]).indices.values(), key=len)
+        while len(by_class) > 1 and len(by_class[0]) < FEWEST_ROWS:  # a rare class joins the next
+            by_class = sorted([np.r_[by_class[0], by_class[1]], *by_class[2:]], key=len)
+        means = [u[group].mean(axis=0) for own in by_class for group in similar_rows(u, own)]
+        return cls(anchors := np.array(means, np.float16), np.sort(_nearest(rows, anchors)))
 
     def __call__(self, x: np.ndarray, lift: Lift) -> np.ndarray:
         "(n,) from 0, typical, to 1, unlike any training row."

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from .means import FEWEST_ROWS, stand_ins
+
 # %% ../../nbs/7_probes/03_lift.ipynb #f70250de
 Map = Callable[..., Iterable[Any]]  # the built-in `map`, or a thread pool's
 
@@ -56,7 +58,7 @@ class Lift:
         return out
 
 # %% ../../nbs/7_probes/03_lift.ipynb #c03c06ba
-def _principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n, d = centred.shape
     gram = centred.T @ centred if d <= n else centred @ centred.T
     variances, axes = np.linalg.eigh(gram.astype(np.float64) / n)
@@ -77,7 +79,8 @@ def fit_lift(
     varies = spread > 1e-12 * np.abs(centre)
     unit = spread * np.sqrt(varies.sum()) if standardise else np.linalg.norm(spread)
     centre, unit = centre.astype(sample.dtype), np.where(varies, unit, np.inf).astype(sample.dtype)
-    marks = ((sample[: landmarks if gamma else 0] - centre) / unit).astype(np.float32)
+    marks = ((sample[: FEWEST_ROWS * landmarks if gamma else 0] - centre) / unit).astype(np.float32)
+    marks = stand_ins(marks, min(landmarks, len(marks))) if gamma else marks
     lift = Lift(centre, unit, marks, np.array([gamma]), np.empty(0, np.float32))
     raw = lift.raw(sample)[:, :-1]
     mean = raw.mean(axis=0)
@@ -88,10 +91,10 @@ def fit_lift(
         whiten = (axes[:, keep] / np.sqrt(strength[keep])).astype(np.float32)
         radial = raw[:, d:] @ whiten
         size = float(np.sqrt(radial.var(axis=0).sum())) + 1e-12
-        variances, axes = _principal_axes(np.hstack([raw[:, :d] / 2, radial / size]))
+        variances, axes = principal_axes(np.hstack([raw[:, :d] / 2, radial / size]))
         axes = np.vstack([axes[:d] / 2, whiten @ axes[d:] / size])
     else:
-        variances, axes = _principal_axes(raw)
+        variances, axes = principal_axes(raw)
     axes = axes / np.sqrt(variances.sum())
     projection = np.block([[axes, np.zeros((len(axes), 1))], [-mean @ axes, np.ones(1)]])
     return replace(lift, projection=projection.astype(np.float32)), variances / variances.sum()

@@ -41,13 +41,15 @@ def choose_rows(
     audited: np.ndarray,  # (n,) whether that was in an audit
     seed: int,
     disputed: np.ndarray | None = None,  # (n,) whether reviewers disagree on it
+    suspect: np.ndarray | None = None,  # (n,) by default the flagged rows
 ) -> dict[str, np.ndarray]:
     "The rows of each part, in order."
     audit, free = _draw_audit(~np.isnan(p_wrong), audited, seed), ~reviewed
     free[audit] = False
     doubt = 1 - p_suggested + (0 if disputed is None else 2 * disputed)
     unsure, likeliest = np.argsort(-doubt, kind="stable"), np.argsort(-p_wrong, kind="stable")
-    errors = likeliest[(free & (p_wrong > 0.5) & (doubt < 2))[likeliest]][: _MOST["errors"]]
+    suspect = p_wrong > 0.5 if suspect is None else suspect
+    errors = likeliest[(free & suspect & (doubt < 2))[likeliest]][: _MOST["errors"]]
     # A row that both parts want teaches, unless it is among the first errors or all but surely wrong.
     free[errors[(np.arange(len(errors)) < _FIRST_ERRORS) | (p_wrong[errors] > 0.9)]] = False
     teach = unsure[(free & (doubt > 0.1))[unsure]][: _MOST["teach"]]

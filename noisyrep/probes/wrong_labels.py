@@ -15,8 +15,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from ..base.errors import InputError, some
-from ..base.progress import warn
-from .classifier import RobustClassifier, as_column, encode_labels
+from .classifier import RobustClassifier, as_column, audit_mask, encode_labels
 from .forest import log_shares
 
 # %% ../../nbs/7_probes/09_wrong_labels.ipynb #ccff7ee1
@@ -30,6 +29,7 @@ def ranked_labels(fitted: RobustClassifier, given: np.ndarray, ids: ArrayLike) -
             "p_wrong": fitted.p_wrong_,
             "p_suggested": fitted.p_suggested_,
             "flagged": fitted.flagged_,
+            "suspect": fitted.suspect_,
         }
     )
     return table.sort_values("p_wrong", ascending=False, kind="stable", ignore_index=True)
@@ -44,7 +44,8 @@ def _by_class(pred_probs: ArrayLike, names: ArrayLike | None, classes: np.ndarra
         raise InputError(
             f"pred_probs has shape {p.shape}. It needs {rows} rows, and a column for each class."
         )
-    if not (np.all(p >= 0) and np.allclose(p.sum(axis=1), 1, atol=0.02)):
+    whole = p[~np.isnan(p).any(axis=1)]
+    if not (len(whole) and np.all(whole >= -1e-6) and np.allclose(whole.sum(axis=1), 1, atol=0.02)):
         raise InputError(
             "Each row of pred_probs must be non-negative and sum to 1. For logits, apply softmax first."
         )
@@ -58,7 +59,7 @@ def _by_class(pred_probs: ArrayLike, names: ArrayLike | None, classes: np.ndarra
             f"The {p.shape[1]} columns of pred_probs do not match the classes {some(classes)}. "
             "Pass the name of each column as classes=."
         )
-    return p[:, index.get_indexer(classes.astype(object))]
+    return p[:, index.get_indexer(classes.astype(object))].clip(0)
 
 # %% ../../nbs/7_probes/09_wrong_labels.ipynb #74e2b11f
 def find_wrong_labels(
@@ -69,10 +70,11 @@ def find_wrong_labels(
     classes: ArrayLike
     | None = None,  # the class of each column of `pred_probs`; by default the sorted labels
     trusted: ArrayLike | None = None,  # (n,) the verified label where there is one, else None or NaN
+    audit: ArrayLike | None = None,  # (n,) which of the trusted rows were drawn at random
     ids: ArrayLike
     | None = None,  # (n,) names for the rows; by default the index of a Series `y`, or 0, 1, ...
     random_state: int | None = 0,
-) -> pd.DataFrame:  # id, given_label, suggested_label, p_wrong, p_suggested, flagged
+) -> pd.DataFrame:  # id, given_label, suggested_label, p_wrong, p_suggested, flagged, suspect
     "Rank labels by the chance that they are wrong. Give `features`, `pred_probs` or both."
     names, labels = encode_labels(y, trusted)
     rows = len(labels.given)
@@ -80,18 +82,35 @@ def find_wrong_labels(
         ids = y.index if isinstance(y, pd.Series) else np.arange(rows)
     if np.shape(ids) != (rows,):
         raise InputError(f"ids has shape {np.shape(ids)}. Give one id for each of the {rows} labels.")
-    opinion = None if pred_probs is None else log_shares(_by_class(pred_probs, classes, names, rows))
+    drawn, p = (
+        audit_mask(audit, labels),
+        None if pred_probs is None else _by_class(pred_probs, classes, names, rows),
+    )
+    judged = np.ones(rows, bool) if p is None or features is not None else ~np.isnan(p).any(axis=1)
+    opinion = None if p is None else log_shares(np.nan_to_num(p[judged], nan=1 / labels.k))
+    labels, given, ids = labels[judged], as_column(y), np.asarray(ids)
     if features is not None:
         x = check_array(features, dtype=[np.float64, np.float32], input_name="features")
     elif opinion is not None:
         disputed = opinion.argmax(axis=0) != labels.best
-        if disputed.any() and np.median(opinion.max(axis=0)[disputed]) > np.log(0.99):
-            warn(
-                "pred_probs is nearly certain even where it disagrees with the labels, "
-                "so the model's own mistakes "
-                "may be flagged. Pass features= as well, or use a model that gives graded probabilities."
+        if disputed.mean() > 0.01 and np.median(opinion.max(axis=0)[disputed]) > np.log(0.9999):
+            raise InputError(
+                "pred_probs is certain even where it disagrees with the labels, so its own mistakes would be "
+                "flagged. Pass features= as well, or use a model that gives graded probabilities."
             )
         x = np.ascontiguousarray((opinion - opinion.mean(axis=0)).T)
     else:
         raise InputError("There is nothing to judge the labels by. Pass features= or pred_probs=.")
-    return ranked_labels(RobustClassifier(random_state)._fit(x, names, labels, opinion), as_column(y), ids)
+    fitted = RobustClassifier(random_state)._fit(x, names, labels, opinion, drawn[judged])
+    if features is None and not fitted.choices_["informative"] and rows >= 100:
+        raise InputError(
+            "pred_probs says nothing about these labels. Check that its rows are in the order of y, "
+            "and its columns in that of classes=."
+        )
+    table = ranked_labels(fitted._say_what_is_known(labels, drawn[judged]), given[judged], ids[judged])
+    rest = {"id": ids[~judged], "given_label": given[~judged], "suggested_label": given[~judged]}
+    return (
+        table
+        if judged.all()
+        else pd.concat([table, pd.DataFrame(rest).assign(flagged=False, suspect=False)], ignore_index=True)
+    )
