@@ -227,7 +227,7 @@ def test_a_name_serves_as_data(sets, encoder, tmp_path, monkeypatch):
     run = noisyrep.fit("cifar10n-worst", "run", test="cifar10n-worst:test", encoder=encoder, image_size=28)
     rows = run.labels.id.str.removeprefix("train-").astype(int)
     assert list(run.labels.given_label) == [miniatures.CIFAR10_CLASSES[(i + (i % 5 == 4)) % 10] for i in rows]
-    assert run.summary["n_test"] == len(run.predict("cifar10:test")) == 20
+    assert len(run.predict("cifar10:test")) == 20 and run.summary["n_test"] == 2 * len(run.summary["classes"])
     assert len(noisyrep.embed("clothing1m:clean", encoder=encoder, image_size=28)[0]) == 14
     with pytest.raises(InputError, match="Use train, test"):
         run.predict("cifar10:clean")

@@ -86,7 +86,7 @@ def test_a_rare_class_is_not_flagged_for_being_rare(size):
 )
 def test_features_without_information_are_recognised(x):
     fitted = RobustClassifier().fit(x, np.arange(40) % 2)
-    assert np.isfinite(fitted.predict_proba(x)).all() and np.isfinite(fitted.p_wrong_).all()
+    assert np.isfinite(fitted.predict_proba(x)).all() and np.isnan(fitted.p_wrong_).all()
     assert not fitted.choices_["informative"] and fitted.flagged_.mean() < 0.1
 
 
@@ -140,7 +140,15 @@ def test_find_wrong_labels_keeps_a_series_index_and_reads_named_columns(blobs):
     _, truth, given = blobs
     p = pd.get_dummies(truth)[["None", "007", "NA"]] * 0.7 + 0.1
     table = find_wrong_labels(pd.Series(given, index=np.arange(300) + 1000), pred_probs=p)
-    assert list(table) == ["id", "given_label", "suggested_label", "p_wrong", "p_suggested", "flagged"]
+    assert list(table) == [
+        "id",
+        "given_label",
+        "suggested_label",
+        "p_wrong",
+        "p_suggested",
+        "flagged",
+        "suspect",
+    ]
     assert sorted(table.id[table.flagged]) == list(range(1000, 1300, 5))
     with pytest.raises(InputError, match="features= or pred_probs="):
         find_wrong_labels(given)

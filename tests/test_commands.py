@@ -20,7 +20,15 @@ def test_images_from_fit_to_predict(cli, photos, encoder, tmp_path):
         read(tmp_path / "run/labels.csv"),
         json.loads((tmp_path / "run/summary.json").read_text()),
     )
-    assert list(labels) == ["id", "given_label", "suggested_label", "p_wrong", "p_suggested", "flagged"]
+    assert list(labels) == [
+        "id",
+        "given_label",
+        "suggested_label",
+        "p_wrong",
+        "p_suggested",
+        "flagged",
+        "suspect",
+    ]
     assert labels.flagged.tolist() == ["true"] * 18 + ["false"] * 72
     assert (labels.suggested_label == labels.id.str.extract(r"/(\w+)-")[0]).all()
     assert (summary["format_version"], summary["n_examples"], summary["n_flagged"]) == (1, 90, 18)
@@ -56,7 +64,7 @@ def test_label_and_trusted_files(cli, blobs, tmp_path):
     flags = "--labels given.csv --label-column crowd --id-column row --trusted a.csv --trusted b.csv"
     cli("fit", "x.npy", *flags.split(), "--out", "run")
     labels = read(tmp_path / "run/labels.csv").set_index("id")
-    assert labels.loc["0"].tolist() == [given[0], truth[0], "1", "1", "true"]
+    assert labels.loc["0"].tolist() == [given[0], truth[0], "1", "1", "true", "true"]
     assert "1" not in labels.index and (labels.suggested_label == truth[labels.index.astype(int)]).all()
 
 

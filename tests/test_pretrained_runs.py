@@ -222,9 +222,7 @@ def test_down_sampling_is_advised_and_judges_every_row(lopsided, tmp_path, logs)
     assert (plain.summary["n_fitted"], balanced.summary["n_fitted"]) == (300, 3 * 52)
     assert balanced.summary["settings"]["down_sample"] and not balanced.summary["advice"]["also"]
     trained = noisyrep.fit(lopsided, tmp_path / "run", path="scratch", width=0.1, epochs=1, down_sample=True)
-    assert (
-        len(trained._model.inputs.network.arrays["seen"]) == 3 * 52 and trained.labels.p_wrong.count() == 300
-    )
+    assert len(trained._model.inputs.network.arrays["seen"]) == 3 * 52 and len(trained.labels) == 300
 
 
 def test_down_sampling_to_a_class_of_one(lopsided, tmp_path):

@@ -107,7 +107,8 @@ def test_a_benchmark_keeps_its_preprocessing(tmp_path, monkeypatch):
     )
     pixels[labels == 0, :, :4] = pixels[labels == 1, :, -4:] = 255  # a mirror would swap the classes
     part, plain = make_part("train", pixels, labels), Preprocessing(16, crop="centre", flip=False)
-    monkeypatch.setitem(BENCHMARKS, "sides", lambda _: Benchmark(["left", "right"], plain, part, part))
+    test = make_part("test", pixels[:, ::-1].copy(), labels)
+    monkeypatch.setitem(BENCHMARKS, "sides", lambda _: Benchmark(["left", "right"], plain, part, test))
     run = noisyrep.fit("sides", tmp_path / "run", test="sides:test", **TINY | {"image_size": None})
     assert run._model.inputs.network.preprocessing == plain and run.summary["test_accuracy"] == 1
 

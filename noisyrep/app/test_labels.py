@@ -86,7 +86,7 @@ def _metrics(scored: pd.DataFrame) -> dict[str, float]:
     }
     if len(names) == 2 and "p_second" in scored:
         positive = truth == names[rarer := 1 - counts[::-1].argmin()]
-        chance = scored.p_second if rarer else 1 - scored.p_second
+        chance = scored.p_second if rarer else -scored.p_second
         found |= {
             "roc_auc": roc_auc_score(positive, chance),
             "average_precision": average_precision_score(positive, chance),

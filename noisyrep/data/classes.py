@@ -36,7 +36,8 @@ def _lead(features: Features, one: np.ndarray, other: np.ndarray) -> tuple[float
         return 0.0, 1.0
     y = np.arange(m + n) < m
     forest = ExtraTreesClassifier(100, min_samples_leaf=2, bootstrap=True, oob_score=True, random_state=0)
-    chances = forest.fit(features(np.r_[first, second]), y).oob_decision_function_[:, 1]
+    x = features(np.r_[first, second])
+    chances = forest.fit(x - x.mean(axis=0), y).oob_decision_function_[:, 1]
     return max(roc_auc_score(y, chances) - 0.5, 0), np.sqrt((m + n + 1) / (12 * m * n))
 
 # %% ../../nbs/3_data/34_classes.ipynb #4abddebb

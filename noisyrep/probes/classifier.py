@@ -10,7 +10,7 @@ __all__ = ['RobustClassifier']
 
 # %% ../../nbs/7_probes/08_classifier.ipynb #3414487f
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -159,20 +159,6 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         drawn = audit_mask(audit, labels)
         return self._fit(x, classes, labels, audit=drawn)._say_what_is_known(labels, drawn)
 
-    def _say_what_is_known(self, labels: Labels, audit: np.ndarray) -> Self:
-        disputed, checked = self._guesses.classes[:, 0] != labels.given, labels.trusted >= 0
-        known = noise_range(self.p_wrong_, disputed, checked, audit, self.choices_["informative"])
-        self.suspect_, self.noise_range_, self.noise_basis_ = (
-            known.suspect,
-            (known.low, known.high),
-            known.basis,
-        )
-        if not self.choices_["informative"]:
-            self.noise_rate_ = float(np.nanmean(self.p_wrong_[audit])) if known.basis == "audit" else None  # type: ignore[assignment]
-            self.p_wrong_ = np.where(checked, self.p_wrong_, np.nan)
-            self.p_suggested_ = np.where(checked | (labels.given < 0), self.p_suggested_, np.nan)
-        return self
-
     def _fit(
         self,
         x: np.ndarray,
@@ -202,11 +188,25 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, labelled = classes, labels.given >= 0
         self._count(found.counts(labels), fitted.transition)
         self.p_wrong_ = np.where(labelled, found.p_wrong, np.nan)
-        self.noise_rate_ = float(found.p_wrong[labelled].mean()) if labelled.any() else 0.0
+        self.noise_rate_: Any = float(found.p_wrong[labelled].mean()) if labelled.any() else 0.0
         self.flagged_ = self.p_wrong_ > 0.5
         changed = self.flagged_ | ~labelled
         self.suggested_ = classes[np.where(changed, found.rival, labels.given)]
         self.p_suggested_ = np.where(changed, found.p_wrong * found.p_rival, 1 - found.p_wrong).clip(0, 1)
+        return self
+
+    def _say_what_is_known(self, labels: Labels, audit: np.ndarray) -> Self:
+        disputed, checked = self._guesses.classes[:, 0] != labels.given, labels.trusted >= 0
+        known = noise_range(self.p_wrong_, disputed, checked, audit, self.choices_["informative"])
+        self.suspect_, self.noise_range_, self.noise_basis_ = (
+            known.suspect,
+            (known.low, known.high),
+            known.basis,
+        )
+        if not self.choices_["informative"]:
+            self.noise_rate_ = float(np.nanmean(self.p_wrong_[audit])) if known.basis == "audit" else None
+            self.p_wrong_ = np.where(checked, self.p_wrong_, np.nan)
+            self.p_suggested_ = np.where(checked | (labels.given < 0), self.p_suggested_, np.nan)
         return self
 
     def _count(self, counts: sparse.csr_array, pooled: sparse.csr_array | None = None) -> None:
