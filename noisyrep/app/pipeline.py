@@ -137,6 +137,8 @@ def _conclude_classes(
         without = RobustClassifier(task.seed)._fit(rest, task.classes, task.labels)
     found = conclude(outcome, task, train, test, bool(reading.votes and reading.votes.overlap), without)
     summary["sole_predictors"] = list(sole)
+    if not (fitted.choices_["informative"] or voted):
+        summary["transition"] = []
     advice = advise(outcome, task, reading.kind, settings) if fitted.choices_["informative"] else None
     summary |= {"n_fitted": int(task.taught.sum()), "advice": advice}
     return model, replace(found, summary=summary | voted | found.summary)

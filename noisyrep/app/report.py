@@ -133,7 +133,7 @@ def render_report(summary: dict[str, Any], table: pd.DataFrame, sheet: Sheet, pr
         "page": _digest([item["id"] for item in items], earlier),
         "numeric": context["numeric"],
         "classes": [] if context["numeric"] else sorted(summary["classes"], key=natural),
-        "noiseRate": summary["noise_rate"] or 0,
+        "noiseRate": summary["noise_rate"],
         "header": REVIEW_COLUMNS,
         "guard": {"formula": FORMULA, "number": HARMLESS},
         "earlier": earlier,

@@ -60,7 +60,7 @@ def findings(fitted: RobustClassifier, given: np.ndarray, trusted: np.ndarray, f
         "n_flagged": int(fitted.flagged_.sum()),
         "n_trusted": int(pd.notna(trusted).sum()),
         "n_unlabelled": int(pd.isna(given).sum()),
-        "transition": _transition(fitted) if fitted.choices_["informative"] else [],
+        "transition": _transition(fitted),
         "head": fitted.choices_,
     }
 

@@ -61,9 +61,8 @@ def judge_test(
     flagged = p_wrong > 0.5
     kept = np.where(reviews.given_label.isna(), other, reviews.given_label)
     if len(names) == 2:
-        reviews = reviews.assign(
-            p_second=(guesses.p * (guesses.classes == names.argmax())).sum(axis=1, dtype=np.float64)
-        )
+        signs = np.where(guesses.classes == names.argmax(), 1, -1)  # for the later name against the earlier
+        reviews = reviews.assign(log_odds=(signs * np.log(guesses.p.clip(1e-38))).sum(axis=1))
     return reviews.assign(
         suggested_label=np.where(verified, truth, np.where(flagged, other, kept)),
         p_wrong=p_wrong,
@@ -84,9 +83,9 @@ def _metrics(scored: pd.DataFrame) -> dict[str, float]:
         "macro_f1": f1_score(truth, predicted, average="macro"),
         "majority_accuracy": counts.max() / len(truth),
     }
-    if len(names) == 2 and "p_second" in scored:
+    if len(names) == 2 and "log_odds" in scored:
         positive = truth == names[rarer := 1 - counts[::-1].argmin()]
-        chance = scored.p_second if rarer else -scored.p_second
+        chance = scored.log_odds if rarer else -scored.log_odds
         found |= {
             "roc_auc": roc_auc_score(positive, chance),
             "average_precision": average_precision_score(positive, chance),

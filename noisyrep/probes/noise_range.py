@@ -44,7 +44,7 @@ def noise_range(
         measured = stratified_share(p > 0.5, disputed, audit & checked, audit & ~checked)
         basis, ends = "audit", [measured["low"] or 0.0, measured["high"] or 0.0, *[p.mean()] * informative]
     elif informative and len(rows):
-        basis, ends = "model", [p.mean(), np.where(checked, p > 0.5, disputed).mean()]
+        basis, ends = "model", [np.mean(p * (p > 0.5)), p.mean(), np.where(checked, p > 0.5, disputed).mean()]
     else:
         return NoiseRange("none", 0.0, 1.0, suspect)
     if informative:

@@ -211,7 +211,8 @@ function outlook(list) {
   const chance = item => (item.given === null ? 0 : item.part === "audit" ? noiseRate : item.wrong ?? 0);
   const errors = Math.round(open.reduce((sum, item) => sum + chance(item), 0));
   if (!open.length) return list.length ? `All ${commas(list.length)} are decided.` : "Nothing matches this filter.";
-  return `Check ${open.length === 1 ? "this one" : `these ${commas(open.length)}`}, find about ${counted(errors, "error")}.`;
+  const gain = noiseRate === null ? " to learn how many are wrong" : `, find about ${counted(errors, "error")}`;
+  return `Check ${open.length === 1 ? "this one" : `these ${commas(open.length)}`}${gain}.`;
 }
 
 function picture(example) {
