@@ -16,7 +16,7 @@ import pandas as pd
 from .present import Source
 from ..base.errors import InputError, some
 from ..base.progress import warn
-from ..data.classes import MARKS, check_trusted
+from ..data.classes import check_trusted, with_usual_marks
 from ..data.labels import as_classes, as_floats
 from ..data.reviews import read_reviews
 
@@ -30,7 +30,7 @@ def _trusted_labels(new: pd.DataFrame, source: Source) -> np.ndarray:
             )
         return np.where(values == as_floats(new.given_label), new.given_label, labels)
     classes, marks = {*source.classes, *new.given_label.dropna()}, source.format.unlabelled
-    check_trusted(classes, labels := as_classes(labels, classes, marks if "" in marks else [*marks, *MARKS]))
+    check_trusted(classes, labels := as_classes(labels, classes, with_usual_marks(marks)))
     return labels
 
 

@@ -24,7 +24,7 @@ from ..base.progress import warn
 from ..data.cells import FORMULA, TEXT, as_text, exact_text, find_column, guarded, write_csv
 from ..data.columns import flat_columns
 from ..data.editing import Edits, write_edited
-from ..data.labels import label_array, one_hot_columns
+from ..data.labels import is_one, label_array, one_hot_columns
 from ..data.notation import GAPS, Notation, number_readings
 from ..data.tables import Table
 from ..data.votes import without_votes
@@ -156,7 +156,7 @@ def _changed_cells(table: Table, name: str, labels: pd.Series) -> dict[str, dict
     "For labels by the positions of their rows."
     cells, how = table.cells, table.format
     if name not in cells and (classes := one_hot_columns(cells)) and set(labels.dropna()) <= set(classes):
-        ones = {own: as_text(cells[own]).str.match("[1tT]").to_numpy(bool) for own in classes}
+        ones = {own: is_one(cells[own]) for own in classes}
         written = pd.concat([cells[own] for own in classes], ignore_index=True)
         zero, one = (
             _plain(written[np.concatenate([*ones.values()]) == truth].iloc[0]) for truth in (False, True)

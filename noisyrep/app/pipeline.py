@@ -123,12 +123,9 @@ def _conclude_classes(
     model = Model(inputs, task.classes.tolist(), outcome.head, outcome.transition, familiarity, *columns)
     fewest = FEWEST_EXAMPLES * (2 if settings.get("training", {}).get("judge") == "halves" else 1)
     summary = findings(fitted, rows.given_label.to_numpy(object), rows.trusted_label.to_numpy(object), fewest)
-    sole, without = (
-        sole_predictors(train.fixed, inputs.columns, rows.given_label.to_numpy(object))
-        if inputs.columns and not inputs.network
-        else {},
-        None,
-    )
+    sole, without = dict[str, slice](), None
+    if inputs.columns and not inputs.network:
+        sole = sole_predictors(train.fixed, inputs.columns, rows.given_label.to_numpy(object))
     if sole and (rest := np.delete(train.fixed, np.r_[tuple(sole.values())], axis=1)).size:
         warn(
             f"The columns {some(sole)} alone predict every label, so the labels are judged without them too. "

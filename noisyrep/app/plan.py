@@ -20,6 +20,7 @@ from typing import Any
 
 from .experiment import Experiment, RunContext, Setting
 from ..base.errors import InputError, first_line, some
+from ..base.outputs import file_digest
 
 # %% ../../nbs/8_app/11_plan.ipynb #ea1a2283
 def check_names(given: Iterable[str], valid: Collection[str], what: str) -> None:
@@ -74,8 +75,7 @@ def _fingerprint(path: Path) -> str:
             files = (file for file in path.rglob("*") if file.is_file())
             listing = sorted((file.relative_to(path).as_posix(), file.stat().st_size) for file in files)
             return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_digest(path)
     except OSError as error:
         raise InputError(f"Cannot read {path} ({first_line(error)}). Check the parameter data.") from error
 

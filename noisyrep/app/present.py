@@ -122,8 +122,6 @@ class Source:
 
     def lost(self) -> InputError:
         "What to say if the training data is needed and cannot be found."
-        if place := self.moved.get("train"):
-            return InputError(f"{place} holds none of the run's examples. Check --data.")
         place = (self.details.places.get("train") or {}).get("absolute")
         cause = f"The data is no longer at {place}" if place else "The run does not say where its data is"
         return InputError(f"{cause}. Give it as --data, or export the labels alone with --out labels.csv.")

@@ -24,7 +24,7 @@ from .values import check_values, looks_continuous
 from ..base.errors import InputError, some
 from ..base.progress import warn
 from ..data.cells import as_text, find_column
-from ..data.classes import MARKS, check_trusted, settle_classes
+from ..data.classes import check_trusted, settle_classes, with_usual_marks
 from noisyrep.data.examples import (
     Data,
     Examples,
@@ -228,7 +228,7 @@ def with_classes(reading: Reading, x: Any, rows: np.ndarray, label_column: str) 
         seen[votes.rows[drawn]] = votes.labels[drawn]
     features = (lambda at: _pixels([x[row] for row in at])) if isinstance(x, list) else x.__getitem__
     classes, marks = settle_classes(seen[rows], features, reading.format.unlabelled)
-    others = marks if "" in marks else [*marks, *MARKS]
+    others = with_usual_marks(marks)
     given, trusted = (as_classes(labels, classes, others) for labels in (given, trusted))
     if votes:
         votes = votes.relabelled(as_classes(votes.labels, classes, others))

@@ -43,12 +43,17 @@ def _lead(features: Features, one: np.ndarray, other: np.ndarray) -> tuple[float
 # %% ../../nbs/3_data/34_classes.ipynb #4abddebb
 _WRITTEN_BY_PROGRAMS = {*GAPS, "[]"}
 _WORDS = {"none", "missing", "unknown", "unlabeled", "unlabelled", "-", "."}
-MARKS = {"-1", "-99", "-100", "-999", "-9999", "na", "n/a", "?", "--", *_WRITTEN_BY_PROGRAMS}
+_MARKS = {"-1", "-99", "-100", "-999", "-9999", "na", "n/a", "?", "--", *_WRITTEN_BY_PROGRAMS}
+
+
+def with_usual_marks(marks: Collection[str]) -> list[str]:
+    "What means no label once the classes are settled, unless the user has said that nothing else does."
+    return [*marks] if "" in marks else [*marks, *_MARKS]
 
 
 def _missing_marks(labels: np.ndarray, features: Features, told: bool) -> list[str]:
     counts = Counter(labels[pd.notna(labels)])
-    marks = [name for name in counts if folded(name) in MARKS | _WORDS]
+    marks = [name for name in counts if folded(name) in _MARKS | _WORDS]
     classes = [name for name, _ in counts.most_common() if name not in marks]
     plausible = [name for name in marks if folded(name) not in _WRITTEN_BY_PROGRAMS or len(counts) == 2]
     plausible.sort(key=lambda name: (folded(name) in ("na", "n/a", "?", "--"), -counts[name]))

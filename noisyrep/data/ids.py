@@ -111,10 +111,10 @@ def match_ids(wanted: Sequence[str], ids: Sequence[str], folder: Path | None = N
     above, found, astray = _tidy(Path(os.path.abspath(folder)).name) + "/" if folder else "", {}, []
     folders = {name.rpartition("/")[0] for name in ids} - {""} if folder else set()
     for name, row in _loose_pairs(left, own, set(rows.tolist()), above).items():
-        same = _is_same_file(left[name], folder / ids[row], ids[row].count("/") + 1) if folder else None
-        if _stem(left[name]) == _stem(own[row]) or (
-            _agrees(left[name], above + own[row]) if same is None else same
-        ):
+        same: bool | None = _stem(left[name]) == _stem(own[row]) or None
+        if folder and not same:
+            same = _is_same_file(left[name], folder / ids[row], ids[row].count("/") + 1)
+        if _agrees(left[name], above + own[row]) if same is None else same:
             found[name] = row
         elif left[name].rpartition("/")[0] in folders:
             astray.append(f"{name} for {ids[row]}")
@@ -146,9 +146,11 @@ def _keys(examples: Examples) -> dict[str, list[str]]:
     return found
 
 
-def _by_numbers_or_key(table: Table, wanted: np.ndarray, examples: Examples) -> np.ndarray:
+def _by_numbers_or_key(
+    table: Table, wanted: np.ndarray, examples: Examples, keys: dict[str, list[str]]
+) -> np.ndarray:
     numbers = match_ids(wanted.tolist(), examples.ids)
-    ways = {name: match_ids(wanted.tolist(), key) for name, key in _keys(examples).items()}
+    ways = {name: match_ids(wanted.tolist(), key) for name, key in keys.items()}
     ways = {name: rows for name, rows in ways.items() if (rows >= 0).mean() > 0.5 and (rows != numbers).any()}
     ways = {
         name: rows for name, rows in ways.items() if (numbers < 0).any() or (rows[wanted == "0"] >= 0).all()
@@ -218,13 +220,13 @@ def id_column_of(table: Table, examples: Examples, id_column: str) -> str:
 def rows_named(table: Table, column: str, examples: Examples) -> np.ndarray:
     "The position of the example that each row of a label file names, or -1."
     wanted = exact_text(table.cells[column]).to_numpy(object)
-    keys = pd.DataFrame(_keys(examples))
-    if (key := find_column(keys, column)) and key not in ("field1", "column 1"):
-        return match_ids(wanted.tolist(), keys[key].tolist())
+    keys = _keys(examples)
+    if (key := find_column(pd.DataFrame(columns=list(keys)), column)) and key not in ("field1", "column 1"):
+        return match_ids(wanted.tolist(), keys[key])
     rows = (
         match_ids(wanted.tolist(), examples.ids, examples.folder)
         if examples.has_ids
-        else _by_numbers_or_key(table, wanted, examples)
+        else _by_numbers_or_key(table, wanted, examples, keys)
     )
     _refuse_counting_from_one(table.path, wanted, rows, examples.ids)
     return rows

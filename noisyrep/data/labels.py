@@ -129,6 +129,11 @@ def one_hot_columns(cells: pd.DataFrame) -> list[str]:
     return names if len(names) > 1 and not any(1 < count <= len(cells) / 2 for count in others) else []
 
 
+def is_one(column: pd.Series) -> np.ndarray:
+    "Where such a column marks its class."
+    return as_text(column).str.match("[1tT]").to_numpy(bool)
+
+
 def with_label_column(table: Table, label_column: str) -> Table:
     "With such columns joined into one, if the table has no column of that name."
     if (
@@ -137,7 +142,7 @@ def with_label_column(table: Table, label_column: str) -> Table:
         or not (names := one_hot_columns(table.cells))
     ):
         return table
-    ones = np.stack([as_text(table.cells[name]).str.match("[1tT]").to_numpy(bool) for name in names], axis=1)
+    ones = np.stack([is_one(table.cells[name]) for name in names], axis=1)
     if (several := np.flatnonzero(ones.sum(axis=1) > 1)).size:
         raise InputError(
             f"{table.path} has no column {label_column!r}, and its row {several[0] + 1:,} marks several "
