@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from ..base.errors import InputError, some
+from ..base.progress import warn
 from .classifier import RobustClassifier, as_column, audit_mask, encode_labels
 from .forest import log_shares
 
@@ -93,10 +94,17 @@ def find_wrong_labels(
         x = check_array(features, dtype=[np.float64, np.float32], input_name="features")
     elif opinion is not None:
         disputed = opinion.argmax(axis=0) != labels.best
-        if disputed.mean() > 0.01 and np.median(opinion.max(axis=0)[disputed]) > np.log(0.9999):
+        certainty = np.median(opinion.max(axis=0)[disputed]) if disputed.any() else -np.inf
+        if disputed.mean() > 0.01 and certainty > np.log(0.9999):
             raise InputError(
                 "pred_probs is certain even where it disagrees with the labels, so its own mistakes would be "
                 "flagged. Pass features= as well, or use a model that gives graded probabilities."
+            )
+        if certainty > np.log(0.99):
+            warn(
+                "pred_probs is nearly certain even where it disagrees with the labels, so the model's own "
+                "mistakes may be flagged. Pass features= as well, or use a model that gives graded "
+                "probabilities."
             )
         x = np.ascontiguousarray((opinion - opinion.mean(axis=0)).T)
     else:
