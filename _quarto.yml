@@ -37,7 +37,9 @@ website:
         contents: 5_ssl/*.ipynb
       - section: Training
         contents: 6_training/*.ipynb
-      - section: Heads and probes
+      - section: The robust head
+        contents: 7_heads/*.ipynb
+      - section: Probes and annotators
         contents: 7_probes/*.ipynb
       - section: Commands and runs
         contents: 8_app/*.ipynb

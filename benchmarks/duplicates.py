@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from noisyrep import embed
 from noisyrep.app.duplicates import Split, list_duplicates
-from noisyrep.probes.twins import twin_groups
+from noisyrep.heads.duplicates import duplicate_groups
 
 
 def jpeg(image: Image.Image, quality: int) -> Image.Image:
@@ -46,7 +46,7 @@ def edited(data: Path) -> list[dict]:
     )
     for name, own in zip(EDITS, copies, strict=True):
         for size in (1000, 50_000):
-            groups = twin_groups(np.vstack([originals, own, others[:size]]))
+            groups = duplicate_groups(np.vstack([originals, own, others[:size]]))
             found = (groups[:n] == groups[n : 2 * n]).mean()
             rows.append({"edit": name, "copies": n, "among": size, "found": found})
     return rows
@@ -73,7 +73,7 @@ def cost(n: int, copied: float) -> dict:
     x[:count] *= 0.2
     x[:count] += x[n - count :]
     tracemalloc.start()
-    start, groups = time.process_time(), twin_groups(x)
+    start, groups = time.process_time(), duplicate_groups(x)
     seconds, peak = time.process_time() - start, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     found = (groups[:count] == groups[n - count :]).sum()

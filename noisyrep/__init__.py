@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from .app.probing import probe
     from .app.run import Run, load
     from .base.errors import InputError
-    from .probes.classifier import RobustClassifier
+    from .heads.classifier import RobustClassifier
     from .probes.predictive_power import predictive_power
-    from .probes.regressor import RobustRegressor
-    from .probes.wrong_labels import find_wrong_labels
+    from .heads.regressor import RobustRegressor
+    from .heads.wrong_labels import find_wrong_labels
 
 __all__ = [
     "InputError",
@@ -35,12 +35,12 @@ __all__ = [
 
 _MODULES = {
     "InputError": "base.errors",
-    "RobustClassifier": "probes.classifier",
-    "RobustRegressor": "probes.regressor",
+    "RobustClassifier": "heads.classifier",
+    "RobustRegressor": "heads.regressor",
     "Run": "app.run",
     "embed": "app.pipeline",
     "export": "app.exporting",
-    "find_wrong_labels": "probes.wrong_labels",
+    "find_wrong_labels": "heads.wrong_labels",
     "fit": "app.pipeline",
     "load": "app.run",
     "predictive_power": "probes.predictive_power",

@@ -13,10 +13,10 @@ from noisyrep.base.errors import InputError
 from noisyrep.base.progress import collect_warnings
 from noisyrep.data.examples import read_examples
 from noisyrep.data.votes import Votes, plurality, read_annotated
-from noisyrep.probes.calibration import Guesses
-from noisyrep.probes.classifier import encode_labels
+from noisyrep.heads.classifier import encode_labels
+from noisyrep.heads.label_scores import TopK
+from noisyrep.heads.labels import Labels
 from noisyrep.probes.consensus import find_consensus
-from noisyrep.probes.transition import Labels
 
 
 def listed(examples, votes):
@@ -154,7 +154,7 @@ def test_hundreds_of_classes_and_annotators_in_little_memory():
     votes = Votes(rows, who, said, list(map(str, range(crowd))))
     given, fitted = plurality(votes, list(map(str, range(n)))).astype(int), RobustClassifier()
     fitted.classes_, fitted.choices_ = np.arange(k), {"cluster_trust": 0.0}
-    fitted._guesses = Guesses.of(rng.dirichlet(np.full(k, 50), n).T)  # the features know nothing
+    fitted._top_k = TopK.of(rng.dirichlet(np.full(k, 50), n).T)  # the features know nothing
     tracemalloc.start()
     found = find_consensus(fitted, votes, Labels(given, np.full(n, -1), k))
     peak = tracemalloc.get_traced_memory()[1]

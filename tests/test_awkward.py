@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 
 import noisyrep
 from noisyrep import InputError, RobustClassifier, find_wrong_labels
-from noisyrep.probes import head, large_data, many_classes
+from noisyrep.heads import classes, large_data, many_classes
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -157,7 +157,7 @@ def test_threads_do_not_change_the_result(monkeypatch, width, many):
     monkeypatch.setattr(large_data, "plan", lambda *_: (many, int(0.8 * len(x))))
     results = []
     for threads in (1, 3):
-        for module in (head, large_data, many_classes, noisyrep.probes.forest):
+        for module in (classes, large_data, many_classes, noisyrep.heads.forest):
             monkeypatch.setattr(module, "cores", lambda count=threads: count)
         fitted = RobustClassifier(5).fit(x, given)
         results.append(np.c_[fitted.p_wrong_, fitted.p_suggested_, fitted.predict_proba(x)])
@@ -194,7 +194,7 @@ def test_twins_with_different_labels_are_hidden_from_each_other(either_head, wid
     rng = np.random.default_rng(0)
     x, y = with_near_copies(rng.normal(size=(200, width)), 2), np.tile(rng.integers(4, size=200), 2)
     fitted = RobustClassifier().fit(x, y, trusted=np.where(np.arange(400) < 200, y, None))
-    assert (fitted._guesses.classes[:, 0] == y).mean() < 0.33 and not fitted.choices_["informative"]
+    assert (fitted._top_k.classes[:, 0] == y).mean() < 0.33 and not fitted.choices_["informative"]
 
 
 @pytest.mark.parametrize("many", [False, True])

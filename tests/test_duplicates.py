@@ -6,7 +6,7 @@ from sklearn import datasets
 
 from noisyrep.app.duplicates import Split, list_duplicates, summarise_duplicates
 from noisyrep.base.progress import collect_warnings
-from noisyrep.probes.twins import twin_groups
+from noisyrep.heads.duplicates import duplicate_groups
 
 
 def normal(*shape, seed=0):
@@ -22,35 +22,35 @@ def test_any_type_and_layout_and_the_input_is_left_alone(dtype):
     x = np.asfortranarray((20 * normal(100, 30)).astype(dtype)[np.r_[:100, :5]])
     x[100, 0] += 1
     x.flags.writeable = False
-    assert twin_groups(x).tolist() == [*range(100), *range(5)]
+    assert duplicate_groups(x).tolist() == [*range(100), *range(5)]
 
 
 @pytest.mark.filterwarnings("error")
 def test_tiny_constant_and_extreme_data():
     for x in np.zeros((0, 3)), np.zeros((1, 3)), np.zeros((50, 3)), normal(3, 1), normal(17, 400):
-        assert twin_groups(x).tolist() == list(range(len(x)))
+        assert duplicate_groups(x).tolist() == list(range(len(x)))
     x = normal(2000, 20).astype(np.float32)
     x[:, 0], x[5, 1], x[6, 2], x[:, 3], x[-1] = 7, 1e30, -1e30, x[:, 3] * 1e-35, 0
     x[-2] = x[-1]
-    assert twin_groups(x).tolist() == [*range(1999), 1998]
+    assert duplicate_groups(x).tolist() == [*range(1999), 1998]
 
 
 def test_a_thousand_equal_rows_are_one_group():
-    groups = twin_groups(normal(200, 30)[np.r_[:200, np.zeros(1000, int)]])
+    groups = duplicate_groups(normal(200, 30)[np.r_[:200, np.zeros(1000, int)]])
     assert groups.tolist() == [*range(200), *[0] * 1000]
 
 
 def test_a_chain_of_small_steps_is_cut():
     x = normal(1000, 50)
     x[:60] = x[0] + np.linspace(0, 1, 60)[:, None] * 25 * x[1]
-    groups = twin_groups(x)
+    groups = duplicate_groups(x)
     assert groups[0] == groups[1] and np.bincount(groups).max() <= 5
 
 
 def test_a_tight_cluster_among_loose_rows_is_no_group():
     x = normal(2000, 50)
     x[:300] = x[0] + 0.05 * normal(300, 50, seed=1)
-    assert twin_groups(x).max() == 1999
+    assert duplicate_groups(x).max() == 1999
 
 
 def test_chance_agreement_in_tables():
@@ -61,7 +61,7 @@ def test_chance_agreement_in_tables():
         load().data for load in (datasets.load_wine, datasets.load_breast_cancer, datasets.load_diabetes)
     ]
     for x in categories, np.c_[categories, normal(4000)], skewed, rng.random((4000, 60)) < 0.02, *shipped:
-        assert twin_groups(x).max() + 1 >= 0.99 * len(x)
+        assert duplicate_groups(x).max() + 1 >= 0.99 * len(x)
 
 
 def test_the_list():

@@ -17,7 +17,7 @@ from sklearn.ensemble import RandomForestRegressor
 import noisyrep
 from noisyrep import InputError
 from noisyrep.app.onnx_parts import Portable, add_network
-from noisyrep.probes.value_head import Trees
+from noisyrep.heads.trees import Trees
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 STORED = Path(__file__).parent / "stored"
@@ -161,7 +161,11 @@ def test_a_model_of_numbers(knee, trees, tmp_path):
     run = noisyrep.load(shutil.copytree(STORED / "run-4", tmp_path / "run"))
     data = pd.read_csv(STORED / "run-4/new.csv")
     head, x = run._model.head, np.random.default_rng(0).normal(size=(40, run._model.inputs.width))
-    grown = Trees.of([RandomForestRegressor(3, random_state=0).fit(x, x[:, 0])]) if trees else None
+    grown = (
+        Trees.of([tree.tree_ for tree in RandomForestRegressor(3, random_state=0).fit(x, x[:, 0])])
+        if trees
+        else None
+    )
     scale, limits = replace(head.scale, centre=1.0, unit=0.5, knee=knee), np.array([-0.5, 50])
     head = replace(head, trees=grown, trees_weight=0.3, scale=scale, limits=limits, bias=0.7)
     run._model = replace(run._model, head=head)

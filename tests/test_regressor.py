@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import noisyrep
 from noisyrep import InputError, RobustRegressor
-from noisyrep.probes import value_fit
+from noisyrep.heads import regression
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 N = 500
@@ -105,8 +105,8 @@ def test_no_value_vouches_for_itself_or_its_copy(rng):
 
 
 def test_rows_beyond_those_that_teach_are_judged(monkeypatch, rng):
-    monkeypatch.setattr(value_fit, "_MOST_ROWS", 3000)
-    monkeypatch.setattr(value_fit, "_TABLE_WIDTH", 0)
+    monkeypatch.setattr(regression, "_MOST_ROWS", 3000)
+    monkeypatch.setattr(regression, "_TABLE_WIDTH", 0)
     x, wrong = rng.normal(size=(25_000, 2)), rng.random(25_000) < 0.1
     model = RobustRegressor().fit(x, 5 * x[:, 0] + rng.normal(size=len(x)) + 30 * wrong)
     assert model.choices_["n_fitted"] == 3000 and (model.flagged_ == wrong).mean() > 0.999

@@ -18,10 +18,10 @@ import pandas as pd
 from .evidence import Trial, audit_of, evidence
 from .frozen_path import Outcome, Task
 from .sheet import make_queue
-from .test_labels import guesses_of, judge_test, scores
-from ..probes.classifier import RobustClassifier
-from ..probes.noise_range import noise_range
-from ..probes.plain import fit_plain
+from .test_labels import judge_test, scores, top_k_of
+from ..heads.classifier import RobustClassifier
+from ..heads.noise_range import noise_range
+from ..heads.plain import fit_plain
 
 # %% ../../nbs/8_app/03f_conclusion.ipynb #b35371ac
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Conclusion:
 
 def judged_rows(fitted: RobustClassifier, reviews: pd.DataFrame) -> pd.DataFrame:
     "The reviews, with the verdict on each label."
-    first, second = fitted.classes_[fitted._guesses.classes[:, :2].T]
+    first, second = fitted.classes_[fitted._top_k.classes[:, :2].T]
     given = reviews.given_label.to_numpy()
     other = np.where(fitted.suggested_ != given, fitted.suggested_, np.where(first == given, second, first))
     return reviews.assign(
@@ -108,7 +108,7 @@ def _what_is_known(
         informative,
     )
     if without and without.choices_["informative"]:
-        disputed = without.classes_[without._guesses.classes[:, 0]] != rows.given_label.to_numpy(object)
+        disputed = without.classes_[without._top_k.classes[:, 0]] != rows.given_label.to_numpy(object)
         other = noise_range(without.p_wrong_, disputed, checked, drawn, True)
         known = replace(
             known,
@@ -148,11 +148,11 @@ def conclude(
     rows, judged, scored, mistakes = judged_rows(outcome.judged, train.reviews), None, None, None
     if test and test.x is not None:
         judged = judge_test(
-            guesses_of(outcome.head, test.x), task.classes.tolist(), test.reviews, outcome.head.trust
+            top_k_of(outcome.head, test.x), task.classes.tolist(), test.reviews, outcome.head.trust
         )
         scored = judged.dropna(subset="truth")
         if len(scored) and (head := getattr(outcome.judged, "_judge", None)):
-            guessed = task.classes[guesses_of(head, test.fixed[scored.index]).classes[:, 0]]
+            guessed = task.classes[top_k_of(head, test.fixed[scored.index]).classes[:, 0]]
             mistakes = guessed != scored.truth.to_numpy(object)
     summary = {} if judged is None else scores(judged)
     summary["evidence"] = evidence(rows, _trial(outcome, task, train, rows, test, scored), mistakes)

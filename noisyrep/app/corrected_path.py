@@ -14,8 +14,8 @@ from .frozen_path import Outcome, Task, fit_heads
 from .trainer import FEWEST_TO_TRAIN, Trainer, own_head
 from ..base.errors import InputError
 from ..base.progress import log, warn
-from ..probes.classifier import RobustClassifier
-from ..probes.transition import Labels
+from ..heads.classifier import RobustClassifier
+from ..heads.labels import Labels
 
 # %% ../../nbs/8_app/03d_corrected_path.ipynb #fecd3d65
 def _corrections(task: Task, fitted: RobustClassifier, rows: np.ndarray) -> Labels:

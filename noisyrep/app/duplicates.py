@@ -14,8 +14,8 @@ import pandas as pd
 
 from ..base.errors import some
 from ..base.progress import warn
-from ..probes.classifier import twins_among
-from ..probes.transition import Labels
+from ..heads.classifier import duplicates_among
+from ..heads.labels import Labels
 
 # %% ../../nbs/8_app/02t_duplicates.ipynb #e4f443c6
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def list_duplicates(
     "A row for each example that has a copy. Groups count from 1: conflicts, then leaks, then the largest."
     n, (codes, names) = len(train.x), pd.factorize(np.r_[train.labels, test.labels] if test else train.labels)
     labels = Labels(codes, np.full(len(codes), -1), max(1, len(names)))
-    groups = twins_among(np.concatenate([train.x, test.x]) if test else train.x, labels)
+    groups = duplicates_among(np.concatenate([train.x, test.x]) if test else train.x, labels)
     copied = np.bincount(groups)[groups] > 1
     parts = [_listed(train, "train", groups[:n], np.flatnonzero(copied[:n]))]
     parts += [_listed(test, "test", groups[n:], np.flatnonzero(copied[n:]))] if test else []

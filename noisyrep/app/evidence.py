@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from ..base.progress import warn
-from ..probes.audit import USEFUL_AUDIT, looks_random
-from ..probes.intervals import Interval, bounded_share, gain, share, stratified_share
+from ..heads.audit import USEFUL_AUDIT, looks_random
+from ..heads.intervals import Interval, bounded_share, gain, share, stratified_share
 
 # %% ../../nbs/8_app/02r_evidence.ipynb #ceeaf35c
 def audit_of(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

@@ -21,11 +21,11 @@ from sklearn.utils import check_array
 from ..base.errors import some
 from ..base.progress import log, warn
 from ..base.ranks import from_first
+from ..heads.classifier import RobustClassifier, encode_labels
+from ..heads.labels import Labels
+from ..heads.predictor import Predictor
 from ..models.stored import StoredNetwork
 from ..noise.down_sampling import balance_labels
-from ..probes.classifier import RobustClassifier, encode_labels
-from ..probes.head import Head
-from ..probes.transition import Labels
 
 # %% ../../nbs/8_app/02b_frozen_path.ipynb #1430b659
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Outcome:
     "What a path finds out."
 
     judged: RobustClassifier  # the findings on every label
-    head: Head
+    head: Predictor
     transition: np.ndarray | sparse.csr_array  # of the labels that the head was fitted on
     familiar: tuple[np.ndarray, np.ndarray]  # the head's inputs for some rows, and those rows
     unseen: tuple[np.ndarray, np.ndarray]  # likewise, features that owe nothing to the rows' labels

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from ..base.progress import warn
-from ..probes.calibration import Guesses
-from ..probes.classifier import RobustClassifier, twins_among
-from ..probes.transition import Labels
+from ..heads.classifier import RobustClassifier, duplicates_among
+from ..heads.label_scores import TopK
+from ..heads.labels import Labels
 
 # %% ../../nbs/8_app/03b_halves.ipynb #b8184388
 def deal_halves(
@@ -25,7 +25,7 @@ def deal_halves(
 ) -> np.ndarray:  # (n,) 0 or 1
     "The half of each row."
     known = np.flatnonzero(labels.best >= 0)
-    rows, place = replace(labels, twins=twins_among(content, labels))[known].originals()
+    rows, place = replace(labels, groups=duplicates_among(content, labels))[known].originals()
     rows = known[rows]
     order = np.lexsort((rng.random(len(rows)), labels.trusted[rows] >= 0, labels.best[rows]))
     halves = np.arange(len(content)) % 2  # for the rows without a label
@@ -48,7 +48,7 @@ def judge_halves(
     pooled, order = RobustClassifier(seed), np.argsort(np.concatenate(rows))
     for name in ("p_wrong_", "flagged_", "suggested_", "p_suggested_"):
         setattr(pooled, name, np.concatenate([getattr(part, name) for part in parts])[order])
-    pooled._guesses = Guesses.joined([part._guesses for part in parts])[order]
+    pooled._top_k = TopK.joined([part._top_k for part in parts])[order]
     pooled._twins = pd.factorize(np.r_[2 * parts[0]._twins, 2 * parts[1]._twins + 1][order])[0]
     pooled.classes_ = classes
     pooled._count(parts[0]._counts + parts[1]._counts)

@@ -32,12 +32,12 @@ from ..base.ranks import own_device
 from ..data.batches import images_from_part
 from ..data.labelled import Labelled
 from ..data.parts import Benchmark, Part, make_part
+from ..heads.classifier import RobustClassifier
 from ..models.stored import StoredNetwork
 from ..noise.corruption import stream
 from ..noise.flips import block_flips, cifar10_flips, flip_noise, pair_flips
 from ..noise.instance import instance_noise
 from ..noise.symmetric import symmetric_noise
-from ..probes.classifier import RobustClassifier
 from ..probes.classifier_probe import Seen, accuracies
 from ..theory.tools import Ints, Mask, encode
 from ..training.classifier import train_classifier, tune_on_trusted

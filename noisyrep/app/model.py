@@ -21,12 +21,11 @@ from ..base.errors import InputError, first_line, some
 from ..base.files import read_json, write_json
 from ..base.progress import warn
 from ..data.labels import as_classes
-from ..probes.calibration import chance_wrong
-from ..probes.familiarity import Familiarity
-from ..probes.forest import Forest
-from ..probes.head import Head
-from ..probes.judgement import blocks
-from ..probes.lift import Lift
+from ..heads.familiarity import Familiarity
+from ..heads.feature_map import FeatureMap
+from ..heads.label_scores import blocks, chance_wrong
+from ..heads.predictor import Predictor
+from ..heads.trees import Trees
 
 # %% ../../nbs/8_app/01_model.ipynb #b83d23f4
 def _thinned(matrix: sparse.csr_array) -> sparse.csr_array:
@@ -39,7 +38,7 @@ class Model:
 
     inputs: Inputs
     classes: list[str]
-    head: Head
+    head: Predictor
     transition: np.ndarray | sparse.csr_array
     familiarity: Familiarity
     id_column: str = "id"
@@ -130,14 +129,16 @@ class Model:
                     if key.startswith(name + ".")
                 }
 
-            forest = Forest(**part("forest")) if settings["forest_weight"] else None
+            forest = Trees(**part("forest")) if settings["forest_weight"] else None
             if entries := part("transition"):
                 shape = (len(settings["classes"]),) * 2
                 arrays["transition"] = sparse.csr_array((entries["p"], tuple(entries["places"])), shape)
             return cls(
                 Inputs.load(folder),
                 settings["classes"],
-                Head(Lift(**part("lift")), forest, settings["forest_weight"], settings["cluster_trust"]),
+                Predictor(
+                    FeatureMap(**part("lift")), forest, settings["forest_weight"], settings["cluster_trust"]
+                ),
                 arrays["transition"],
                 Familiarity(**part("familiarity")),
                 settings["id_column"],

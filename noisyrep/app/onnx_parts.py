@@ -16,12 +16,12 @@ import numpy as np
 
 from ..base.errors import InputError, first_line
 from ..data.columns import Column
+from ..heads.feature_map import FeatureMap
+from ..heads.predictor import Predictor
+from ..heads.regression_predictor import RegressionPredictor
+from ..heads.trees import Trees
 from ..models.checkpoints import Checkpoint
 from ..models.dinov2 import Graph, add_dinov2
-from ..probes.forest import Forest
-from ..probes.head import Head
-from ..probes.lift import Lift
-from ..probes.value_head import Trees, ValueHead
 
 # %% ../../nbs/8_app/08_onnx_parts.ipynb #c3dcdc1a
 _OPSET, _ML = 17, "ai.onnx.ml"
@@ -117,7 +117,7 @@ def add_scaling(op: Portable, x: str, centre: np.ndarray, unit: np.ndarray, dtyp
     return op.cast(op("Div", op("Sub", op.cast(x, np.float64), centre_of), unit_of), dtype)
 
 
-def add_lift(op: Portable, x: str, lift: Lift) -> str:
+def add_feature_map(op: Portable, x: str, lift: FeatureMap) -> str:
     "What `lift` computes, in the precision of its projection."
     dtype, marks = lift.projection.dtype, lift.landmarks
 
@@ -133,7 +133,7 @@ def add_lift(op: Portable, x: str, lift: Lift) -> str:
     return op("Add", op("MatMul", raw, constant(lift.projection[:-1])), constant(lift.projection[-1]))
 
 
-def add_votes(op: Portable, x: str, forest: Forest | Trees) -> str:
+def add_votes(op: Portable, x: str, forest: Trees) -> str:
     "(n, k) mean votes of the leaves that each row reaches."
     nodes = np.arange(len(forest.column))
     tree = np.searchsorted(forest.roots, nodes, side="right") - 1
@@ -167,22 +167,22 @@ def add_votes(op: Portable, x: str, forest: Forest | Trees) -> str:
     )
 
 
-def add_head(op: Portable, x: str, head: Head) -> str:
+def add_head(op: Portable, x: str, head: Predictor) -> str:
     "(n, k) probabilities."
-    scores = op.cast(add_lift(op, x, head.linear), np.float32)
+    scores = op.cast(add_feature_map(op, x, head.linear), np.float32)
     if head.forest:
         shares = op("Add", add_votes(op, x, head.forest), np.array(0.02 / head.forest.votes.shape[1]))
         scores = op("Add", scores, op("Mul", op("Log", shares), np.array(float(head.forest_weight))))
     return op("Softmax", scores, axis=1)
 
 
-def add_value_head(op: Portable, x: str, head: ValueHead) -> str:
+def add_value_head(op: Portable, x: str, head: RegressionPredictor) -> str:
     "(n,) predicted values, as doubles."
 
     def double(value: float) -> str:
         return op.constant(np.array(value, np.float64))
 
-    t, scale = op.cast(add_lift(op, x, head.linear), np.float64), head.scale
+    t, scale = op.cast(add_feature_map(op, x, head.linear), np.float64), head.scale
     if head.trees:
         t = op(
             "Add", t, op("Mul", op.cast(add_votes(op, x, head.trees), np.float64), double(head.trees_weight))

@@ -52,11 +52,11 @@ from noisyrep.data.examples import (
 )
 from ..data.giveaways import sole_predictors
 from ..data.tables import table_flags
+from ..heads.classifier import FEWEST_EXAMPLES, RobustClassifier
+from ..heads.duplicates import duplicate_groups
+from ..heads.familiarity import Familiarity
 from ..models.own_encoder import is_own_encoder
 from ..models.stored import take
-from ..probes.classifier import FEWEST_EXAMPLES, RobustClassifier
-from ..probes.familiarity import Familiarity
-from ..probes.twins import twin_groups
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #04604dbb
 def _if_ours(encoder: Location | None) -> Location | None:
@@ -193,7 +193,7 @@ def fit_examples(
         if outcome:
             model, found = _conclude_classes(reading, outcome, task, own, held, inputs, summary["settings"])
         else:
-            model, found = fit_values(own, held, inputs, settings, twin_groups(x))
+            model, found = fit_values(own, held, inputs, settings, duplicate_groups(x))
         return write_run(
             output, reading, copies, found, {"advice": None} | found.summary | summary, model, preview
         )

@@ -18,7 +18,7 @@ import pandas as pd
 from .inputs import Inputs
 from ..base.errors import some
 from ..base.progress import warn
-from ..probes.classifier import RobustClassifier
+from ..heads.classifier import RobustClassifier
 
 # %% ../../nbs/8_app/03e_summary.ipynb #d2c47d88
 _MOST_ENTRIES = 20_000

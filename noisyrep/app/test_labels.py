@@ -14,16 +14,16 @@ from sklearn.metrics import average_precision_score, f1_score, recall_score, roc
 
 from ..base.errors import some
 from ..base.progress import warn
-from ..probes.calibration import Guesses, chance_wrong
-from ..probes.head import Head
+from ..heads.label_scores import TopK, chance_wrong
+from ..heads.predictor import Predictor
 
 # %% ../../nbs/8_app/02q_test_labels.ipynb #2234f040
-def guesses_of(head: Head, x: np.ndarray) -> Guesses:
+def top_k_of(head: Predictor, x: np.ndarray) -> TopK:
     "A head's likeliest classes for new rows."
-    return Guesses.joined([Guesses.of(head(x[start : start + 4096]).T) for start in range(0, len(x), 4096)])
+    return TopK.joined([TopK.of(head(x[start : start + 4096]).T) for start in range(0, len(x), 4096)])
 
 
-def _chance_wrong(guesses: Guesses, given: np.ndarray, k: int, trust: float) -> np.ndarray:
+def _chance_wrong(guesses: TopK, given: np.ndarray, k: int, trust: float) -> np.ndarray:
     rest = (1 - guesses.p.sum(axis=1, dtype=np.float64)).clip(0) / max(1, k - guesses.p.shape[1])
     own = guesses.classes == given[:, None]
     p = np.where(own.any(axis=1), (guesses.p * own).sum(axis=1), rest).clip(1e-12, 1 - 1e-12)
@@ -35,7 +35,7 @@ def _chance_wrong(guesses: Guesses, given: np.ndarray, k: int, trust: float) -> 
 
 # %% ../../nbs/8_app/02q_test_labels.ipynb #185e004b
 def judge_test(
-    guesses: Guesses,
+    guesses: TopK,
     classes: list[str],
     reviews: pd.DataFrame,  # of the same rows
     trust: float,

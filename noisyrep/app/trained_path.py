@@ -20,10 +20,10 @@ from .trainer import FEWEST_TO_TRAIN, Trainer, own_head
 from ..base.errors import InputError, some
 from ..base.progress import log, warn
 from ..base.ranks import from_first
+from ..heads.classifier import RobustClassifier
+from ..heads.labels import Labels
+from ..heads.predictor import Predictor
 from ..models.stored import StoredNetwork
-from ..probes.classifier import RobustClassifier
-from ..probes.head import Head
-from ..probes.transition import Labels
 
 # %% ../../nbs/8_app/03c_trained_path.ipynb #5dda71a8
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class Learned:
 
     network: StoredNetwork
     x: np.ndarray  # its features of all rows
-    head: Head  # its last layer
+    head: Predictor  # its last layer
     held_out: list[np.ndarray]  # each half's features, from the other half's network
     halves: np.ndarray
     task: Task
     settings: dict[str, Any]
 
-    def _judge(self) -> tuple[RobustClassifier, Head]:
+    def _judge(self) -> tuple[RobustClassifier, Predictor]:
         log.info("Judging each half's labels on the other half's network")
         task = self.task
         judged = judge_halves(self.held_out, self.halves, task.classes, task.labels, task.seed)

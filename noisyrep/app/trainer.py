@@ -31,11 +31,11 @@ from ..base.outputs import Output
 from ..base.progress import log, warn
 from ..base.ranks import from_first, own_device, share_out, world_size
 from ..data.hashes import fingerprints
+from ..heads.feature_map import FeatureMap
+from ..heads.labels import Labels
+from ..heads.predictor import Predictor
 from ..models.own_encoder import OwnEncoder
 from ..models.stored import Raw, StoredNetwork, body_features
-from ..probes.head import Head
-from ..probes.lift import Lift
-from ..probes.transition import Labels
 from ..training.names import find_method
 
 # %% ../../nbs/8_app/03ba_trainer.ipynb #23ca4e11
@@ -97,13 +97,13 @@ def linear_start(x: np.ndarray, labels: np.ndarray, k: int) -> dict[str, Any]:
     return {"weight": weight, "bias": offsets.detach() - weight @ torch.tensor(centre).float()}
 
 
-def own_head(networks: list[Any], x: np.ndarray) -> Head:
+def own_head(networks: list[Any], x: np.ndarray) -> Predictor:
     "The sum of the networks' last layers, on features like `x`."
     weights = np.vstack([network.head.weight.numpy(force=True).T for network in networks])
     biases = sum(network.head.bias.numpy(force=True) for network in networks)
     centre, unit = x.mean(axis=0), float(np.linalg.norm(x.std(axis=0))) or 1.0
     projection = np.vstack([unit * weights, centre @ weights + biases])
-    return Head(Lift(centre, np.full_like(centre, unit), x[:0], np.zeros(1), projection))
+    return Predictor(FeatureMap(centre, np.full_like(centre, unit), x[:0], np.zeros(1), projection))
 
 # %% ../../nbs/8_app/03ba_trainer.ipynb #4b425eaa
 FEWEST_TO_TRAIN = 20

@@ -20,11 +20,12 @@ from .model import Model
 from ..base.errors import InputError, first_line
 from ..base.files import read_json, write_json
 from ..data.labels import as_floats
-from ..probes.familiarity import Familiarity
-from ..probes.lift import Lift
-from ..probes.regressor import judge_values
-from ..probes.value_head import Scale, Trees, ValueHead
-from ..probes.value_noise import Scatter, Shift, ValueNoise
+from ..heads.familiarity import Familiarity
+from ..heads.feature_map import FeatureMap
+from ..heads.regression_predictor import RegressionPredictor, Scale
+from ..heads.regressor import judge_values
+from ..heads.residuals import Scatter, Shift, ValueNoise
+from ..heads.trees import Trees
 
 # %% ../../nbs/8_app/01v_value_model.ipynb #5d1844ef
 def as_digits(values: np.ndarray, doubt: np.ndarray) -> np.ndarray:
@@ -42,7 +43,7 @@ class ValueModel:
     "A fitted regressor, from raw inputs to numbers."
 
     inputs: Inputs
-    head: ValueHead
+    head: RegressionPredictor
     shift: Shift
     familiarity: Familiarity
     id_column: str = "id"
@@ -110,13 +111,13 @@ class ValueModel:
                 name, _, field = key.partition(".")
                 parts.setdefault(name, {})[field] = value
             shift = Shift(**settings["shift"])
-            head = ValueHead(
-                linear=Lift(**parts["lift"]),
+            head = RegressionPredictor(
+                linear=FeatureMap(**parts["lift"]),
                 trees=Trees(**parts["forest"]) if settings["forest_weight"] else None,
                 trees_weight=settings["forest_weight"],
                 scale=Scale(**settings["scale"]),
                 bias=shift.bias,
-                spread=Lift(**parts["spread"]),
+                spread=FeatureMap(**parts["spread"]),
                 noise=ValueNoise(Scatter(**settings["scatter"]), wild=settings["wild"], **parts["noise"]),
                 **parts["head"],
             )

@@ -22,10 +22,10 @@ from ..base.errors import InputError, some
 from ..base.progress import warn
 from ..data.labels import as_floats
 from ..data.reviews import Reviews
-from ..probes.familiarity import Familiarity
-from ..probes.intervals import Interval
-from ..probes.regressor import FEWEST_VALUES, RobustRegressor, judge_values, verdicts
-from ..probes.value_noise import Shift, differs
+from ..heads.familiarity import Familiarity
+from ..heads.intervals import Interval
+from ..heads.regressor import FEWEST_VALUES, RobustRegressor, judge_values, verdicts
+from ..heads.residuals import Shift, differs
 
 # %% ../../nbs/8_app/03v_values.ipynb #82c244b9
 def check_task(task: str, flags: Flags, down_sample: bool, label_columns: int) -> None:

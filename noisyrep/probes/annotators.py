@@ -14,8 +14,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.optimize import minimize
 
-from .calibration import Guesses
-from .numerics import softmax
+from ..heads.label_scores import TopK
+from ..heads.numerics import softmax
 
 # %% ../../nbs/7_probes/13_annotators.ipynb #1b2924cc
 _MOST_VOTED = 6
@@ -38,7 +38,7 @@ class Ballot:
         rows: np.ndarray,
         annotators: np.ndarray,
         labels: np.ndarray,
-        guesses: Guesses,
+        guesses: TopK,
         needed: list[np.ndarray],  # each (n,): a class that must be a candidate, or -1
         k: int,
     ) -> "Ballot":

@@ -17,10 +17,10 @@ from scipy import sparse
 from ..base.errors import some
 from ..base.progress import warn
 from ..data.votes import Votes
+from ..heads.classifier import FEWEST_EXAMPLES, RobustClassifier
+from ..heads.label_scores import chance_wrong
+from ..heads.labels import Labels
 from .annotators import Ballot, weigh_votes
-from .calibration import chance_wrong
-from .classifier import FEWEST_EXAMPLES, RobustClassifier
-from .transition import Labels
 
 # %% ../../nbs/7_probes/13a_consensus.ipynb #84c14c87
 def _class_indices(votes: Votes, classes: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ def _class_indices(votes: Votes, classes: np.ndarray) -> np.ndarray:
 # %% ../../nbs/7_probes/13a_consensus.ipynb #e909fdd6
 def _posterior(fitted: RobustClassifier, votes: Votes, labels: Labels) -> tuple[Ballot, np.ndarray]:
     said, needed = _class_indices(votes, fitted.classes_), [labels.trusted, labels.given]
-    ballot = Ballot.of(votes.rows, votes.annotators, said, fitted._guesses, needed, labels.k)
+    ballot = Ballot.of(votes.rows, votes.annotators, said, fitted._top_k, needed, labels.k)
     rare = np.bincount(labels.best[labels.best >= 0], minlength=labels.k) < FEWEST_EXAMPLES
     spared = (ballot.classes == labels.given) & rare[labels.given]
     ballot.p[:] = np.where(spared, ballot.p.max(axis=0), ballot.p)
