@@ -13,7 +13,44 @@ from dataclasses import dataclass
 class Constants:
     "The settings of the head. Users need none of them."
 
+    # The loop
+    rounds: int = 10  # at most; the gain nearly always ends it sooner
     least_gain: float = 1e-3  # in log-likelihood for each row; a round that gains less moves no flag
+    steps: int = 6  # of an optimiser, or trees, between two fits of the noise
+
+    # How much data each stage gets
+    small_rows: int = 2000  # up to here, ten folds; with so many rows in each class, three; else five
+    search_rows: int = 12_000  # choices between models hardly change beyond this
+    most_rows: int = 200_000  # nor does a linear model; further rows are only judged
+    rows_per_class: int = 100  # a sample holds at least so many of each label, if there are any
+    block_rows: int = 2048  # their features fit in the processor's cache
+    few_classes: int = 100  # up to here every row lists every class
+    listed_classes: int = 16  # beyond, so many get a slot of their own
+    table_width: int = 100  # up to here features may be a table's, and get the dearer trials
+
+    # The noise
+    first_rate: float = 0.2  # a start that is neither clean nor hopeless
+    clean_rows: float = 4.0  # imaginary right labels, which settle a tie in favour of no noise
+    poolings: tuple[float, ...] = (8, 64, 512)  # in rows: from a strong pattern of mistakes to hardly any
+    most_sharpening: float = 4.0  # long tails can make the clusters' temperature absurd
+    least_certainty: float = 0.8  # classes that overlap more than this are no clusters
+    least_cluster_rate: float = 0.02  # classes that are not quite Gaussian mimic this much noise
+    least_pattern_rate: float = 0.05  # and without clusters to check it, a full matrix mimics this much
+    allowance: float = 1 / 3  # of the noise rate: how much of the labels' likelihood clusters may give up
+    least_evidence: float = 4.0  # in log-likelihood: odds of fifty to one that the features say something
+    rival_chance: float = 0.02  # kept for an explanation that lost; too little to flag a row
+
+    # The scorers
+    shrinkages: tuple[float, ...] = (0.0003, 0.003, 0.03)  # for features of total variance 1
+    gammas: tuple[float, ...] = (0.5, 2, 8)  # of radial features: from smooth to local
+    landmarks: int = 1024  # of radial features, at most
+    trial_landmarks: int = 400  # enough to tell whether they help
+    least_curved_gain: float = 0.02  # of what a straight model explains; radial features cost time
+    penalty: float = 1.0  # in the first round of logistic regression; about right for an encoder's features
+    penalty_decay: float = 2.5  # from round to round
+    leaves: int = 12  # of a tree, and the fewest rows in one
+    learning_rate: float = 0.2  # of the trees
+    least_curvature: float = 0.05  # keeps a leaf of confident rows from a huge step
 
 
 CONSTANTS = Constants()

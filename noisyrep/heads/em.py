@@ -11,6 +11,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from .constants import CONSTANTS
+from .numerics import clearly_better
 
 # %% ../../nbs/7_heads/11_em.ipynb #37a35ea4
 class Scorer(Protocol):
@@ -43,8 +44,10 @@ def cross_fitted_em(scorer: S, noise: N, rounds: int) -> tuple[S, N]:
     "Improve a trained scorer and its noise model in turns."
     noise = noise.refitted(scorer.held_out)
     for _ in range(rounds):
-        before, scorer = noise, scorer.retrained(noise)
-        noise = noise.refitted(scorer.held_out)
-        if np.mean(noise.log_likelihood - before.log_likelihood) < CONSTANTS.least_gain:
+        new = noise.refitted((trained := scorer.retrained(noise)).held_out)
+        gain = np.mean(new.log_likelihood - noise.log_likelihood)
+        if not clearly_better(noise.log_likelihood, new.log_likelihood, errors=1):
+            scorer, noise = trained, new
+        if gain < CONSTANTS.least_gain:
             break
     return scorer, noise

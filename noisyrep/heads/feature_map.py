@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .constants import CONSTANTS
 from .means import FEWEST_ROWS, stand_ins
 
 # %% ../../nbs/7_heads/08_feature_map.ipynb #f70250de
@@ -26,7 +27,7 @@ def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _radial(u: np.ndarray, landmarks: np.ndarray, gamma: float) -> np.ndarray:
     return np.exp(-np.minimum(gamma * squared_distances(u, landmarks), 40))
 
-
+# %% ../../nbs/7_heads/08_feature_map.ipynb #cce8c91b
 @dataclass(frozen=True)
 class FeatureMap:
     "A map from a user's features that is linear but for its radial part."
@@ -37,28 +38,29 @@ class FeatureMap:
     gamma: np.ndarray  # (1,) their inverse squared width
     projection: np.ndarray  # (d + m + 1, outputs); its type sets the precision
 
-    def raw(self, x: np.ndarray) -> np.ndarray:
+    def raw(self, x: np.ndarray, each: Map = map) -> np.ndarray:
         "Scaled columns, radial features and a column of ones."
         d = x.shape[1]
-        out = np.ones((len(x), d + len(self.landmarks) + 1), self.projection.dtype)
-        u = np.divide(x - self.centre, self.unit, out=out[:, :d], casting="same_kind")
-        if len(self.landmarks):
-            out[:, d:-1] = _radial(u, self.landmarks, float(self.gamma[0]))
+        out = np.empty((len(x), d + len(self.landmarks) + 1), self.projection.dtype)
+
+        def fill(start: int) -> None:
+            block, own = (part[start : start + CONSTANTS.block_rows] for part in (x, out))
+            u = np.divide(block - self.centre, self.unit, out=own[:, :d], casting="same_kind")
+            own[:, -1] = 1
+            if len(self.landmarks):
+                own[:, d:-1] = _radial(u, self.landmarks, float(self.gamma[0]))
+
+        list(each(fill, range(0, len(x), CONSTANTS.block_rows)))
         return out
 
-    def __call__(self, x: np.ndarray, order: np.ndarray | None = None, each: Map = map) -> np.ndarray:
-        "Map the rows `order` of `x`, a block at a time."
-        order = np.arange(len(x)) if order is None else order
-        out = np.empty((len(order), self.projection.shape[1]), self.projection.dtype)
-
-        def fill(block: slice) -> None:
-            np.matmul(self.raw(x[order[block]]), self.projection, out=out[block])
-
-        list(each(fill, [slice(start, start + 2048) for start in range(0, len(order), 2048)]))
-        return out
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        "(n, outputs), a block at a time."
+        parts = np.array_split(x, len(x) // CONSTANTS.block_rows + 1)
+        return np.vstack([self.raw(part) @ self.projection for part in parts])
 
 # %% ../../nbs/7_heads/08_feature_map.ipynb #c03c06ba
 def principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    "The variances that are not negligible, and their axes as columns."
     n, d = centred.shape
     gram = centred.T @ centred if d <= n else centred @ centred.T
     variances, axes = np.linalg.eigh(gram.astype(np.float64) / n)
@@ -66,14 +68,14 @@ def principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     variances, axes = variances[keep], axes[:, keep]
     return variances, axes if d <= n else centred.T @ (axes / np.sqrt(n * variances)).astype(np.float32)
 
-
+# %% ../../nbs/7_heads/08_feature_map.ipynb #a3365e3b
 def fit_feature_map(
     sample: np.ndarray,  # (n, d) training rows in random order
     standardise: bool,  # give every column the same spread, or keep their relative sizes
     gamma: float,  # 0 for no radial features
-    landmarks: int = 1024,
+    landmarks: int = CONSTANTS.landmarks,
 ) -> tuple[FeatureMap, np.ndarray]:  # a map whose last output is 1, and the variances of its other outputs
-    "Learn the lift."
+    "Learn the map."
     d = sample.shape[1]
     centre, spread = sample.mean(axis=0, dtype=np.float64), sample.std(axis=0, dtype=np.float64)
     varies = spread > 1e-12 * np.abs(centre)
@@ -81,8 +83,8 @@ def fit_feature_map(
     centre, unit = centre.astype(sample.dtype), np.where(varies, unit, np.inf).astype(sample.dtype)
     marks = ((sample[: FEWEST_ROWS * landmarks if gamma else 0] - centre) / unit).astype(np.float32)
     marks = stand_ins(marks, min(landmarks, len(marks))) if gamma else marks
-    lift = FeatureMap(centre, unit, marks, np.array([gamma]), np.empty(0, np.float32))
-    raw = lift.raw(sample)[:, :-1]
+    features = FeatureMap(centre, unit, marks, np.array([gamma]), np.empty(0, np.float32))
+    raw = features.raw(sample)[:, :-1]
     mean = raw.mean(axis=0)
     raw -= mean
     if gamma:
@@ -97,4 +99,4 @@ def fit_feature_map(
         variances, axes = principal_axes(raw)
     axes = axes / np.sqrt(variances.sum())
     projection = np.block([[axes, np.zeros((len(axes), 1))], [-mean @ axes, np.ones(1)]])
-    return replace(lift, projection=projection.astype(np.float32)), variances / variances.sum()
+    return replace(features, projection=projection.astype(np.float32)), variances / variances.sum()

@@ -10,32 +10,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 # %% ../../nbs/7_heads/03_labels.ipynb #3dbaa4bf
 @dataclass(frozen=True)
 class Labels:
-    "What is known of each row's class, as class indices with -1 for nothing."
+    "What is known of each row's class."
 
     given: np.ndarray
     trusted: np.ndarray
     k: int
     groups: np.ndarray | None = None  # a number shared by rows that must not judge each other
-    scarce: tuple[int, ...] = ()  # classes with too few rows to be trusted to find more
-    weights: np.ndarray | None = None  # how much each row counts in training
+    weights: np.ndarray | None = None  # how much each row counts for the classifier
 
-    def __getitem__(self, rows: np.ndarray) -> "Labels":
-        groups = None if self.groups is None else self.groups[rows]
-        weights = None if self.weights is None else self.weights[rows]
-        return Labels(self.given[rows], self.trusted[rows], self.k, groups, self.scarce, weights)
-
-    def originals(self) -> tuple[np.ndarray, np.ndarray]:
-        "One row of each group of twins, a trusted one if possible, and the place of each row's among them."
-        if self.groups is None:
-            return np.arange(len(self.given)), np.arange(len(self.given))
-        order = np.lexsort((self.given < 0, self.trusted < 0))
-        _, first, place = np.unique(self.groups[order], return_index=True, return_inverse=True)
-        return order[first], place[np.argsort(order)]
+    def __getitem__(self, rows: np.ndarray | slice) -> "Labels":
+        groups, weights = (None if column is None else column[rows] for column in (self.groups, self.weights))
+        return Labels(self.given[rows], self.trusted[rows], self.k, groups, weights)
 
     @cached_property
     def best(self) -> np.ndarray:
@@ -43,52 +32,11 @@ class Labels:
         return np.where(self.trusted >= 0, self.trusted, self.given)
 
     @cached_property
-    def at_given(self) -> tuple[np.ndarray, np.ndarray]:
-        "Index of each given label in a (k, n) array."
-        rows = np.flatnonzero(self.given >= 0)
-        return self.given[rows], rows
+    def sizes(self) -> np.ndarray:
+        "(k,) how many rows carry each label."
+        return np.bincount(self.best[self.best >= 0], minlength=self.k)
 
     @cached_property
     def shares(self) -> np.ndarray:
-        "(k,) smoothed frequency of each label."
-        counts = np.bincount(self.best, minlength=self.k) + 0.5
-        return counts / counts.sum()
-
-    @cached_property
-    def usual(self) -> np.ndarray:
-        "(k,) which classes are not scarce."
-        return ~np.isin(np.arange(self.k), self.scarce)
-
-    @cached_property
-    def in_question(self) -> np.ndarray:
-        "(k,) which classes may be misnamed. One that only trusted labels name cannot."
-        return self.usual & (np.bincount(self.at_given[0], minlength=self.k) > 0)
-
-    @cached_property
-    def naming(self) -> np.ndarray:
-        "The rows whose trusted labels may give a cluster its name."
-        return np.flatnonzero((self.trusted >= 0) & self.in_question[self.trusted])
-
-    def held_back(self, prior: np.ndarray) -> np.ndarray:
-        "Class shares in which the scarce classes have just those of their labels."
-        if not self.scarce:
-            return prior
-        room = self.shares[self.usual].sum() / prior[self.usual].sum()
-        return np.where(self.usual, prior * room, self.shares)
-
-    @property
-    def blind_fit(self) -> float:
-        "Mean log-likelihood of the labels for a model that ignores the features."
-        return float(np.log(self.shares[self.best]).mean())
-
-    def tally(self, q: np.ndarray) -> np.ndarray:
-        "(k, k) expected count of each true class (row) under each label, from (k, n) class probabilities."
-        ones = np.ones(len(self.at_given[0]), q.dtype)
-        return (sparse.csr_array((ones, self.at_given), shape=q.shape) @ q.T).T.astype(np.float64)
-
-    def constrain(self, evidence: np.ndarray) -> np.ndarray:
-        "In place: a missing label favours no class, and a trusted one rules out all others."
-        evidence[:, self.given < 0] = 1
-        rows = np.flatnonzero(self.trusted >= 0)
-        evidence[:, rows] *= np.where(np.arange(self.k)[:, None] == self.trusted[rows], 1, 1e-12)
-        return evidence
+        "(k,) the same as shares, none of which is zero."
+        return (self.sizes + 0.5) / (self.sizes + 0.5).sum()

@@ -9,11 +9,11 @@ __all__ = []
 from dataclasses import dataclass, replace
 
 import numpy as np
-
 from .crossfit import CrossFit, deal_folds
+from .routes import take_labels
+
 from .feature_map import FeatureMap, fit_feature_map
 from .labels import Labels
-from .routes import take_labels
 from .transition import Noise
 
 # %% ../../nbs/7_heads/29_plain.ipynb #e583a37d

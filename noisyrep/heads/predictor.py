@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/7_heads/10_predictor.ipynb #89031a6f
-from dataclasses import dataclass
+# %% ../../nbs/7_heads/10_predictor.ipynb #da16461a
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,7 +27,8 @@ class Predictor:
     linear: FeatureMap  # its outputs are the scores
     forest: Trees | None = None
     forest_weight: float = 0.0
-    trust: float = 0.0  # how far its scale comes from the clusters
+    trust: float = 0.0  # how far its temperature comes from the clusters
+    boosted: bool = False  # whether the leaves hold scores, or else class shares
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         "(n, k) chance of each true class."
@@ -35,5 +36,14 @@ class Predictor:
 
     def scores(self, x: np.ndarray) -> np.ndarray:
         "(k, n) log-probabilities, but for a constant in each row."
-        scores = self.linear(x).T
-        return scores + self.forest_weight * log_shares(self.forest(x)) if self.forest else scores
+        if not self.forest:
+            return self.linear(x).T
+        votes = self.forest(x)
+        return self.linear(x).T + self.forest_weight * (votes.T if self.boosted else log_shares(votes))
+
+    def adjusted(self, factor: float, offset: np.ndarray) -> "Predictor":
+        "With its scores multiplied by a factor, and (k,) offsets added."
+        projection = factor * self.linear.projection
+        projection[-1] += offset
+        linear = replace(self.linear, projection=projection)
+        return replace(self, linear=linear, forest_weight=factor * self.forest_weight)

@@ -7,7 +7,7 @@ __all__ = []
 
 # %% ../../nbs/7_heads/09_trees.ipynb #74908886
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -38,16 +38,22 @@ class Trees:
         return total / len(self.roots)
 
     @classmethod
+    def joined(cls, parts: Sequence["Trees"]) -> "Trees":
+        "The trees of all parts."
+        starts = np.cumsum([0, *(len(part.column) for part in parts[:-1])], dtype=np.int32)
+        moved = [
+            replace(part, roots=part.roots + a, children=part.children + a)
+            for part, a in zip(parts, starts, strict=True)
+        ]
+        return cls(*(np.concatenate([getattr(part, field.name) for part in moved]) for field in fields(cls)))
+
+    @classmethod
     def of(cls, trees: Sequence[Any]) -> "Trees":
         "From the `tree_` attributes of scikit-learn's regression trees."
-        sizes = [len(tree.feature) for tree in trees]
-        roots = np.cumsum([0, *sizes[:-1]])
-        children = np.vstack([np.c_[tree.children_left, tree.children_right] for tree in trees])
-        own, first = np.arange(len(children))[:, None], np.repeat(roots, sizes)[:, None]
-        return cls(
-            roots,
-            np.concatenate([tree.feature.clip(0) for tree in trees]).astype(np.int32),
-            np.concatenate([tree.threshold for tree in trees]),
-            np.where(children < 0, own, children + first).astype(np.int32),
-            np.vstack([tree.value[:, :, 0] for tree in trees]).astype(np.float32),
-        )
+        parts = []
+        for tree in trees:
+            children = np.c_[tree.children_left, tree.children_right]
+            children = np.where(children < 0, np.arange(len(children))[:, None], children).astype(np.int32)
+            column, votes = tree.feature.clip(0).astype(np.int32), tree.value[:, :, 0].astype(np.float32)
+            parts.append(cls(np.zeros(1, int), column, tree.threshold, children, votes))
+        return cls.joined(parts)
