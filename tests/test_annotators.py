@@ -13,7 +13,7 @@ from noisyrep.base.errors import InputError
 from noisyrep.base.progress import collect_warnings
 from noisyrep.data.examples import read_examples
 from noisyrep.data.votes import Votes, plurality, read_annotated
-from noisyrep.heads.classifier import encode_labels
+from noisyrep.heads.class_names import encode_labels
 from noisyrep.heads.label_scores import TopK
 from noisyrep.heads.labels import Labels
 from noisyrep.probes.consensus import find_consensus

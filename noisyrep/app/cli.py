@@ -158,6 +158,8 @@ def _findings(summary: dict[str, Any]) -> Iterator[str]:
     )
     yield f"{summary['n_examples']:,} examples {what}"
     yield from _noise(summary)
+    if outliers := summary.get("n_outliers"):
+        yield f"Outliers, which may belong to no class and get no fix: {outliers:,}"
     if bias := summary.get("bias"):
         yield f"Values are too {'high' if bias > 0 else 'low'} by {abs(bias):.4g}, which the model removes"
     if consensus := summary.get("consensus"):
@@ -228,6 +230,17 @@ def _fit(
     ignore_column: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A column that is no feature. May be repeated.")
     ] = None,
+    group_column: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Equal for examples that belong together, such as a customer's."),
+    ] = None,
+    class_weight: Annotated[
+        str | None, typer.Option(metavar="balanced", help="Predict as if all classes were equally common.")
+    ] = None,
+    pred_probs: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Your model's held-out probabilities: id, and each class."),
+    ] = None,
     unlabelled: _Unlabelled = None,
     encoding: _Encoding = None,
     sheet: _Sheet = None,
@@ -257,6 +270,9 @@ def _fit(
         augment=augment,
         task=task,
         ignore_column=ignore_column or (),
+        group_column=group_column,
+        class_weight=class_weight,
+        pred_probs=pred_probs,
         unlabelled=unlabelled,
         encoding=encoding,
         sheet=sheet,

@@ -53,6 +53,7 @@ def judged_rows(fitted: RobustClassifier, reviews: pd.DataFrame) -> pd.DataFrame
         p_wrong=fitted.p_wrong_,
         p_suggested=fitted.p_suggested_,
         flagged=fitted.flagged_,
+        outlier=fitted.outlier_,
         predicted=first,
         other_label=other,
     )
@@ -80,6 +81,7 @@ def _trial(
     about = "Each audit example is predicted by a model that never saw its labels. " * (source == "audit")
     if source == "audit" and outcome.head is not head:
         about += "That is the model which judged the labels; pass --test to score the one that predicts. "
+    about += "Class weights play no part in that. " * bool(source == "audit" and task.class_weight)
     if plain:
         features = "the network's" if own_features else "the fixed" if outcome.network else "the same"
         about += (
@@ -97,7 +99,11 @@ def _trial(
 
 # %% ../../nbs/8_app/03f_conclusion.ipynb #df7e9f6c
 def _what_is_known(
-    rows: pd.DataFrame, informative: bool, found: dict[str, Any], without: RobustClassifier | None
+    rows: pd.DataFrame,
+    informative: bool,
+    at_random: bool,
+    found: dict[str, Any],
+    without: RobustClassifier | None,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     checked, drawn = (rows.decision == "label").to_numpy(bool), (rows.source == "audit").to_numpy(bool)
     known = noise_range(
@@ -106,10 +112,11 @@ def _what_is_known(
         checked,
         drawn,
         informative,
+        at_random,
     )
     if without and without.choices_["informative"]:
         disputed = without.classes_[without._top_k.classes[:, 0]] != rows.given_label.to_numpy(object)
-        other = noise_range(without.p_wrong_, disputed, checked, drawn, True)
+        other = without._known(disputed, checked, drawn)
         known = replace(
             known,
             low=min(known.low, other.low),
@@ -121,6 +128,7 @@ def _what_is_known(
         "noise_range": [known.low, known.high],
         "noise_basis": known.basis,
         "n_suspect": int(known.suspect.sum()),
+        "n_outliers": int(rows.outlier.sum()),
         "n_to_audit": known.rows_to_settle,
     }
     if not informative:
@@ -150,6 +158,9 @@ def conclude(
         judged = judge_test(
             top_k_of(outcome.head, test.x), task.classes.tolist(), test.reviews, outcome.head.trust
         )
+        if task.class_weight:
+            weighted = outcome.head.adjusted(1, np.log(task.weights(outcome.judged)))
+            judged["predicted"] = task.classes[top_k_of(weighted, test.x).classes[:, 0]]
         scored = judged.dropna(subset="truth")
         if len(scored) and (head := getattr(outcome.judged, "_judge", None)):
             guessed = task.classes[top_k_of(head, test.fixed[scored.index]).classes[:, 0]]
@@ -157,7 +168,11 @@ def conclude(
     summary = {} if judged is None else scores(judged)
     summary["evidence"] = evidence(rows, _trial(outcome, task, train, rows, test, scored), mistakes)
     rows, known = _what_is_known(
-        rows, outcome.judged.choices_["informative"] or voted, summary["evidence"], without
+        rows,
+        outcome.judged.choices_["informative"] or voted,
+        not (voted or outcome.judged.choices_["patterned"]),
+        summary["evidence"],
+        without,
     )
     summary |= known
     queue = make_queue(

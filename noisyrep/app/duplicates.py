@@ -14,7 +14,7 @@ import pandas as pd
 
 from ..base.errors import some
 from ..base.progress import warn
-from ..heads.classifier import duplicates_among
+from ..heads.distinct import duplicates_among
 from ..heads.labels import Labels
 
 # %% ../../nbs/8_app/02t_duplicates.ipynb #e4f443c6

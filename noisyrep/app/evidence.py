@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from ..base.progress import warn
-from ..heads.audit import USEFUL_AUDIT, looks_random
+from ..heads.audit import looks_random
+from ..heads.constants import CONSTANTS
 from ..heads.intervals import Interval, bounded_share, gain, share, stratified_share
 
 # %% ../../nbs/8_app/02r_evidence.ipynb #ceeaf35c
@@ -41,7 +42,7 @@ def noise_rate(
     "The share of wrong labels with its interval and its source, if there is evidence."
     rows = rows[rows.given_label.notna()]
     (answered, unsure), disputed = audit_of(rows), (rows.predicted != rows.given_label).to_numpy(bool)
-    if answered.sum() >= (1 if mistakes is None else USEFUL_AUDIT) and _looks_random(
+    if answered.sum() >= (1 if mistakes is None else CONSTANTS.useful_audit) and _looks_random(
         disputed, answered | unsure
     ):
         wrong = (rows.trusted_label != rows.given_label).to_numpy(bool)

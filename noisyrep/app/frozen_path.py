@@ -18,10 +18,11 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from ..base.errors import some
+from ..base.errors import InputError, some
 from ..base.progress import log, warn
 from ..base.ranks import from_first
-from ..heads.classifier import RobustClassifier, encode_labels
+from ..heads.class_names import encode_labels
+from ..heads.classifier import RobustClassifier, class_weights
 from ..heads.labels import Labels
 from ..heads.predictor import Predictor
 from ..models.stored import StoredNetwork
@@ -37,6 +38,8 @@ class Task:
     seed: int = 0
     down_sample: bool = False
     audit: np.ndarray | None = None  # (n,) which rows were drawn at random for checking
+    opinion: np.ndarray | None = None  # (k, n) the held-out scores of a model of the user's
+    class_weight: str | None = None
 
     @classmethod
     def of(
@@ -52,6 +55,10 @@ class Task:
         if self.down_sample:
             kept[kept.copy()] = balance_labels(self.labels.best[kept], seed=self.seed)
         return kept | (self.labels.trusted >= 0)
+
+    def weights(self, judged: RobustClassifier) -> np.ndarray:
+        "(k,) the class weights, which go by the true sizes of the classes."
+        return class_weights(self.class_weight, self.classes, judged.class_sizes_)
 
     def corrected(self, fitted: RobustClassifier, rows: np.ndarray) -> Labels:
         "The labels as a head that was fitted on `rows` corrects them. Rows that do not teach get none."
@@ -92,19 +99,39 @@ def warn_of_down_sampling(labels: np.ndarray) -> None:
         )
 
 # %% ../../nbs/8_app/02b_frozen_path.ipynb #c50e9648
+def _refuse_memorised(opinion: np.ndarray, given: np.ndarray, flagged: np.ndarray) -> None:
+    "A model that was trained on these rows agrees even with the labels that are plainly wrong."
+    if (
+        flagged.sum() >= max(10, 0.02 * len(given))
+        and (opinion.argmax(axis=0) == given)[flagged].mean() > 0.95
+    ):
+        raise InputError(
+            f"--pred-probs agrees with nearly all of the {flagged.sum():,} labels that look wrong, as a "
+            "model does "
+            "that was trained on them. Give probabilities from cross-validation, or leave the flag out."
+        )
+
+# %% ../../nbs/8_app/02b_frozen_path.ipynb #6fdf45f8
 def fit_heads(x: np.ndarray, task: Task) -> tuple[RobustClassifier, RobustClassifier, np.ndarray]:
     "The head that judges all labels, the one that predicts, and the rows that the second was fitted on."
     rows = np.flatnonzero(task.taught) if task.down_sample else np.arange(len(x))
 
-    def fitted(x: np.ndarray, labels: Labels, audit: np.ndarray | None = None) -> RobustClassifier:
+    def fitted(
+        x: np.ndarray, labels: Labels, audit: np.ndarray | None = None, opinion: np.ndarray | None = None
+    ) -> RobustClassifier:
         log.info(f"Fitting the head on {len(x):,} examples with {x.shape[1]:,} features")
         x = check_array(x, dtype=[np.float64, np.float32])
-        return from_first(lambda: RobustClassifier(task.seed)._fit(x, task.classes, labels, audit=audit))
+        return from_first(lambda: RobustClassifier(task.seed)._fit(x, task.classes, labels, opinion, audit))
 
     judged = fitted(x, task.labels, task.audit)
-    return judged, judged if len(rows) == len(x) else fitted(x[rows], task.labels[rows]), rows
+    predicting = judged if len(rows) == len(x) else fitted(x[rows], task.labels[rows])
+    if task.opinion is not None:
+        _refuse_memorised(task.opinion, task.labels.given, judged.flagged_)
+        judged = fitted(x, task.labels, task.audit, task.opinion)
+        del judged._judge  # which cannot score new rows without that model
+    return judged, predicting, rows
 
-
+# %% ../../nbs/8_app/02b_frozen_path.ipynb #69440635
 def frozen_outcome(x: np.ndarray, task: Task) -> Outcome:
     "The whole frozen path."
     (judged, predicting, _), everything = fit_heads(x, task), (x, np.arange(len(x)))

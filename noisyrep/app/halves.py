@@ -7,13 +7,13 @@ __all__ = []
 
 # %% ../../nbs/8_app/03b_halves.ipynb #163cb591
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from ..base.progress import warn
-from ..heads.classifier import RobustClassifier, duplicates_among
+from ..heads.classifier import RobustClassifier
+from ..heads.distinct import duplicates_among, merged_groups
+from ..heads.folds import stratified_folds
 from ..heads.label_scores import TopK
 from ..heads.labels import Labels
 
@@ -25,11 +25,12 @@ def deal_halves(
 ) -> np.ndarray:  # (n,) 0 or 1
     "The half of each row."
     known = np.flatnonzero(labels.best >= 0)
-    rows, place = replace(labels, groups=duplicates_among(content, labels))[known].originals()
-    rows = known[rows]
-    order = np.lexsort((rng.random(len(rows)), labels.trusted[rows] >= 0, labels.best[rows]))
+    own = replace(labels, groups=merged_groups(labels.groups, duplicates_among(content, labels)))[known]
+    first = np.argsort(own.trusted < 0, kind="stable")  # a group takes the stratum of a trusted row
     halves = np.arange(len(content)) % 2  # for the rows without a label
-    halves[known] = (np.argsort(order) % 2)[place]
+    halves[known[first]] = stratified_folds(
+        (2 * own.best + (own.trusted >= 0))[first], own[first].groups, 2, rng
+    )
     return halves
 
 # %% ../../nbs/8_app/03b_halves.ipynb #c46b6ca9
@@ -46,10 +47,9 @@ def judge_halves(
         RobustClassifier(seed)._fit(x, classes, labels[own]) for x, own in zip(features, rows, strict=True)
     ]
     pooled, order = RobustClassifier(seed), np.argsort(np.concatenate(rows))
-    for name in ("p_wrong_", "flagged_", "suggested_", "p_suggested_"):
+    for name in ("p_wrong_", "flagged_", "outlier_", "suggested_", "p_suggested_"):
         setattr(pooled, name, np.concatenate([getattr(part, name) for part in parts])[order])
     pooled._top_k = TopK.joined([part._top_k for part in parts])[order]
-    pooled._twins = pd.factorize(np.r_[2 * parts[0]._twins, 2 * parts[1]._twins + 1][order])[0]
     pooled.classes_ = classes
     pooled._count(parts[0]._counts + parts[1]._counts)
     pooled.noise_rate_ = float(np.nansum(pooled.p_wrong_) / max(1, (labels.given >= 0).sum()))

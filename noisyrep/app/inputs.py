@@ -34,7 +34,7 @@ from ..models.own_encoder import OwnEncoder, is_own_encoder
 from ..models.stored import StoredNetwork
 
 # %% ../../nbs/8_app/00_inputs.ipynb #d5224df3
-MODEL_FORMAT = 6
+MODEL_FORMAT = 7
 
 
 def is_run(encoder: Location | None) -> bool:

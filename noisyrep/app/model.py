@@ -23,7 +23,8 @@ from ..base.progress import warn
 from ..data.labels import as_classes
 from ..heads.familiarity import Familiarity
 from ..heads.feature_map import FeatureMap
-from ..heads.label_scores import blocks, chance_wrong
+from ..heads.label_scores import chance_wrong
+from ..heads.numerics import blocks
 from ..heads.predictor import Predictor
 from ..heads.trees import Trees
 
@@ -43,6 +44,12 @@ class Model:
     familiarity: Familiarity
     id_column: str = "id"
     label_column: str = "label"
+    class_weights: list[float] | None = None  # they change what is predicted, and not `p_wrong`
+
+    @property
+    def predicting(self) -> Predictor:
+        "The head with the class weights."
+        return self.head.adjusted(1, np.log(self.class_weights)) if self.class_weights else self.head
 
     def _evidence(self) -> Callable[[np.ndarray], np.ndarray]:
         "From (n,) labels to their (n, k) chances under each true class."
@@ -72,10 +79,12 @@ class Model:
         if labelled := pd.notna(given).any():
             (given, index), evidence = self._class_numbers(given), self._evidence()
         for rows in blocks(np.arange(len(x)), max(len(classes), x.shape[1])):
-            p = self.head(x[rows])
+            p = true = self.head(x[rows])
+            if self.class_weights:
+                p = true * self.class_weights / (true @ self.class_weights)[:, None]
             parts.append([p.argmax(axis=1), p.max(axis=1)])
             if labelled:
-                parts[-1].append(chance_wrong((p * evidence(index[rows])).T, index[rows], self.head.trust))
+                parts[-1].append(chance_wrong((true * evidence(index[rows])).T, index[rows], self.head.trust))
             if probabilities:
                 chances.append(p)
         best, confidence, *p_wrong = map(np.concatenate, zip(*parts, strict=True))
@@ -108,7 +117,9 @@ class Model:
             "id_column": self.id_column,
             "label_column": self.label_column,
             "forest_weight": self.head.forest_weight,
+            "boosted": self.head.boosted,
             "cluster_trust": self.head.trust,
+            "class_weights": self.class_weights,
         }
         write_json(folder / "model.json", settings, MODEL_FORMAT)
         (folder / "head.safetensors").write_bytes(
@@ -137,12 +148,17 @@ class Model:
                 Inputs.load(folder),
                 settings["classes"],
                 Predictor(
-                    FeatureMap(**part("lift")), forest, settings["forest_weight"], settings["cluster_trust"]
+                    FeatureMap(**part("lift")),
+                    forest,
+                    settings["forest_weight"],
+                    settings["cluster_trust"],
+                    settings.get("boosted", False),
                 ),
                 arrays["transition"],
                 Familiarity(**part("familiarity")),
                 settings["id_column"],
                 settings["label_column"],
+                settings.get("class_weights"),
             )
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(

@@ -156,7 +156,7 @@ def onnx_model(model: Model | ValueModel, precision: str | None = None) -> Any:
         notes = {"task": "regression"}
     else:
         inputs, x, about = _head_inputs(op, model, precision == "int8", ["probabilities", "label"])
-        p = add_head(op, x, model.head)
+        p = add_head(op, x, model.predicting)
         label = op("Gather", np.array(model.classes, object), op("ArgMax", p, axis=1, keepdims=0))
         outputs = [
             op.output(p, "probabilities", np.float32, len(model.classes)),

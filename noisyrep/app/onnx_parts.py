@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import InputError, first_line
-from ..data.columns import Column
+from ..data.columns import CYCLES, Column
 from ..heads.feature_map import FeatureMap
 from ..heads.predictor import Predictor
 from ..heads.regression_predictor import RegressionPredictor
@@ -86,6 +86,12 @@ def open_session(model: Any) -> Any:
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 # %% ../../nbs/8_app/08_onnx_parts.ipynb #21d5c60a
+def _add_cycle(op: Portable, days: str, per_day: int, table: np.ndarray) -> str:
+    steps = op("Add", op("Mul", days, op.constant(np.array(float(per_day)))), op.constant(np.array(1e-6)))
+    place = op("Mod", op.cast(op("Floor", steps), np.int64), _whole(len(table)))
+    return op("Gather", op.constant(table), op("Squeeze", place, _whole(1)))
+
+
 def add_column(op: Portable, values: str, column: Column) -> str:
     "(n, m) doubles from the (n,) values of a column."
     values = op("Unsqueeze", values, _whole(1))
@@ -108,7 +114,8 @@ def add_column(op: Portable, values: str, column: Column) -> str:
         )
         for side, limit in column.limits
     ]
-    return op("Concat", filled, *gaps, *beyond, axis=1)
+    cycles = [_add_cycle(op, filled, *CYCLES[name]) for name in column.cycles]
+    return op("Concat", filled, *gaps, *beyond, *cycles, axis=1)
 
 # %% ../../nbs/8_app/08_onnx_parts.ipynb #266b2340
 def add_scaling(op: Portable, x: str, centre: np.ndarray, unit: np.ndarray, dtype: Any) -> str:
@@ -171,8 +178,10 @@ def add_head(op: Portable, x: str, head: Predictor) -> str:
     "(n, k) probabilities."
     scores = op.cast(add_feature_map(op, x, head.linear), np.float32)
     if head.forest:
-        shares = op("Add", add_votes(op, x, head.forest), np.array(0.02 / head.forest.votes.shape[1]))
-        scores = op("Add", scores, op("Mul", op("Log", shares), np.array(float(head.forest_weight))))
+        votes = add_votes(op, x, head.forest)
+        if not head.boosted:
+            votes = op("Log", op("Add", votes, np.array(0.02 / head.forest.votes.shape[1])))
+        scores = op("Add", scores, op("Mul", votes, np.array(float(head.forest_weight))))
     return op("Softmax", scores, axis=1)
 
 

@@ -31,6 +31,7 @@ from .model import Model
 from .previews import Previews
 from .reading import Reading, check_seed, input_name, read_all, trusted_paths, with_classes
 from .run import Run
+from .side_inputs import read_groups, read_opinion
 from .summary import findings, provenance
 from .trained_path import learn
 from .trainer import Trainer, checkpoints
@@ -52,7 +53,9 @@ from noisyrep.data.examples import (
 )
 from ..data.giveaways import sole_predictors
 from ..data.tables import table_flags
-from ..heads.classifier import FEWEST_EXAMPLES, RobustClassifier
+from ..heads.classifier import RobustClassifier
+from ..heads.constants import CONSTANTS
+from ..heads.distinct import merged_groups
 from ..heads.duplicates import duplicate_groups
 from ..heads.familiarity import Familiarity
 from ..models.own_encoder import is_own_encoder
@@ -121,7 +124,9 @@ def _conclude_classes(
     familiarity = Familiarity.of(sample, fitted.suggested_[sampled], outcome.head.linear, rng)
     columns = settings["id_column"], settings["label_column"]
     model = Model(inputs, task.classes.tolist(), outcome.head, outcome.transition, familiarity, *columns)
-    fewest = FEWEST_EXAMPLES * (2 if settings.get("training", {}).get("judge") == "halves" else 1)
+    if task.class_weight:
+        model = replace(model, class_weights=task.weights(fitted).tolist())
+    fewest = CONSTANTS.fewest_examples * (2 if settings.get("training", {}).get("judge") == "halves" else 1)
     summary = findings(fitted, rows.given_label.to_numpy(object), rows.trusted_label.to_numpy(object), fewest)
     sole, without = dict[str, slice](), None
     if inputs.columns and not inputs.network:
@@ -134,6 +139,12 @@ def _conclude_classes(
         without = RobustClassifier(task.seed)._fit(rest, task.classes, task.labels)
     found = conclude(outcome, task, train, test, bool(reading.votes and reading.votes.overlap), without)
     summary["sole_predictors"] = list(sole)
+    if count := fitted.choices_["n_groups"]:
+        warn(
+            f"The examples form {count:,} groups that are alike and share a label, so each group is "
+            "judged as a whole. "
+            "If you know what belongs together, pass it as --group-column."
+        )
     if not (fitted.choices_["informative"] or voted):
         summary["transition"] = []
     advice = advise(outcome, task, reading.kind, settings) if fitted.choices_["informative"] else None
@@ -150,6 +161,8 @@ def fit_examples(
     preview: Previews | None = None,
     plan: Plan | None = None,  # of the network to train
     frozen: Inputs | None = None,  # the encoder that it starts from, or that guides it
+    groups: np.ndarray | None = None,  # of all training examples
+    pred_probs: Location | None = None,
 ) -> Run:
     "The part of `fit` that follows reading."
     train, test, device = reading.train, reading.test, settings["device"]
@@ -180,6 +193,8 @@ def fit_examples(
     if not (inputs.takes_pictures or (inputs.network and not plan)):
         inputs = replace(inputs, width=x.shape[1])
 
+    groups = None if groups is None else groups[rows]
+
     def finish() -> Run:
         own = Part(reviews, outcome.familiar[0] if outcome and isinstance(x, list) else x)
         held = Part(reading.usable("test", tested.rows), (fixed or tested).x, tested.x) if tested else None
@@ -193,7 +208,7 @@ def fit_examples(
         if outcome:
             model, found = _conclude_classes(reading, outcome, task, own, held, inputs, summary["settings"])
         else:
-            model, found = fit_values(own, held, inputs, settings, duplicate_groups(x))
+            model, found = fit_values(own, held, inputs, settings, merged_groups(groups, duplicate_groups(x)))
         return write_run(
             output, reading, copies, found, {"advice": None} | found.summary | summary, model, preview
         )
@@ -201,7 +216,15 @@ def fit_examples(
     with ExitStack() as stack:
         if not quantities:
             task = Task.of(given, trusted, settings["seed"], settings.get("down_sample", False))
-            task = replace(task, audit=(reviews.source == "audit").to_numpy(bool))
+            task = replace(
+                task,
+                labels=replace(task.labels, groups=groups),
+                audit=(reviews.source == "audit").to_numpy(bool),
+                opinion=read_opinion(pred_probs, reading, rows, task.classes, settings["id_column"])
+                if pred_probs
+                else None,
+                class_weight=settings.get("class_weight"),
+            )
         if plan:
             raw = [train.content[row] for row in rows] if frozen else x
             trainer = Trainer(
@@ -243,6 +266,9 @@ def fit(
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     seed: int = 0,
     ignore_column: str | Sequence[str] = (),  # columns of a table that are no features
+    group_column: str | None = None,  # equal for examples that belong together, such as one customer's
+    class_weight: str | None = None,  # `balanced` predicts as if all classes were equally common
+    pred_probs: Location | None = None,  # a table of your own model's held-out probabilities, by id and class
     unlabelled: str
     | Sequence[str]
     | None = None,  # labels that stand for none; with "", all others are classes
@@ -259,7 +285,17 @@ def fit(
     flags = Flags(path, network, method, epochs, width, weights, bool(regulariser), bool(augment))
     check_task(task, flags, bool(down_sample), len(names))
     flags.check(bool(trusted_files))
-    output = Output(folder, "run", [data, labels, test, *trusted_files, _if_ours(encoder)], is_folder=True)
+    if class_weight not in (None, "balanced"):
+        raise InputError(f"Unknown --class-weight {class_weight!r}. Use balanced, or leave it out.")
+    if task == "regression" and (class_weight or pred_probs):
+        raise InputError("--task regression has no classes. Leave out --class-weight and --pred-probs.")
+    if pred_probs and flags.trains:
+        raise InputError(
+            "--pred-probs judges the labels on the frozen path. Leave it out to train a network."
+        )
+    output = Output(
+        folder, "run", [data, labels, test, pred_probs, *trusted_files, _if_ours(encoder)], is_folder=True
+    )
     from_first(output.check)
 
     with collect_warnings() as warnings:
@@ -279,6 +315,7 @@ def fit(
             [ignore_column] if isinstance(ignore_column, str) else ignore_column,
         )
         train, held = reading.train, reading.test
+        groups = read_groups(reading, group_column, id_column) if group_column else None
         if down_sample:
             own = reading.reviews.of("train")
             warn_of_down_sampling(
@@ -305,9 +342,14 @@ def fit(
             "device": device,
             "seed": int(seed),
             "task": task,
+            "group_column": group_column,
+            "class_weight": class_weight,
+            "pred_probs": pred_probs and input_name(pred_probs),
             **({"label_columns": names} if len(names) > 1 else {}),
         }
-        return fit_examples(reading, output, inputs, settings, warnings, plan=plan, frozen=frozen)
+        return fit_examples(
+            reading, output, inputs, settings, warnings, None, plan, frozen, groups, pred_probs
+        )
 
 # %% ../../nbs/8_app/04_pipeline.ipynb #0876f739
 def embed(

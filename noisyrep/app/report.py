@@ -127,6 +127,11 @@ def render_report(summary: dict[str, Any], table: pd.DataFrame, sheet: Sheet, pr
     for member in (member for group in groups for member in group["members"]):
         member["shown"] = places.setdefault((member["split"], member["row"]), len(places))
 
+    strays = sheet.outliers[:_GALLERY]
+    outliers = [
+        {"id": sheet.ids[row], "given": label, "shown": places.setdefault(("train", row), len(places))}
+        for row, label in zip(strays, _texts([sheet.labels[row] for row in strays]), strict=True)
+    ]
     context, earlier = charts(summary, table), _earlier(sheet.earlier)
     review = {
         "scopes": _scopes(summary, sheet, preview),
@@ -150,6 +155,7 @@ def render_report(summary: dict[str, Any], table: pd.DataFrame, sheet: Sheet, pr
         "carries_earlier": earlier is not None,
         "suspects": [(index, items[index]) for index in _suspects(sheet.queue)],
         "groups": groups,
+        "outliers": outliers,
     }
     budget = _PAGE_BYTES - byte_size(context["review"]) - 750_000  # the rest is for the summary
     for share in (1, 0.7, 0.3, 0):

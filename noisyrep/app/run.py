@@ -39,7 +39,7 @@ def _read_ranked(path: Path, numbers: bool = False) -> pd.DataFrame:
     table["given_label"] = table.given_label.where(table.given_label != "", None)
     for name in ("p_wrong", "p_suggested"):
         table[name] = table[name].replace("", np.nan).astype(float)
-    for name in {"flagged", "suspect"} & set(table):
+    for name in {"flagged", "suspect", "outlier"} & set(table):
         table[name] = table[name].str.lower() == "true"
     for name in ("given_label", "suggested_label") if numbers else ():
         table[name] = as_floats(table[name])

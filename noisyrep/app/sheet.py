@@ -97,3 +97,4 @@ class Sheet:
     ids: list[str]  # of the training examples
     labels: np.ndarray
     duplicates: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=_DUPLICATE_COLUMNS))
+    outliers: list[int] = field(default_factory=list)  # rows of the training examples

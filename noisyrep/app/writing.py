@@ -37,7 +37,7 @@ def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
         "p_wrong",
         "p_suggested",
         "flagged",
-        *["suspect"] * ("suspect" in rows),
+        *(name for name in ("suspect", "outlier") if name in rows),
     ]
     return rows[columns].sort_values("p_wrong", ascending=False, kind="stable", ignore_index=True)
 
@@ -74,7 +74,8 @@ def write_run(
     "Finish the summary, and write everything."
     summary = summary | {"duplicates": summarise_duplicates(copies), "conflicts": reading.reviews.conflicts}
     table, train = _ranked(found.train), reading.train
-    sheet = Sheet(found.queue, reading.reviews.rows, train.ids, train.labels, copies)
+    outliers = found.train.row[found.train.outlier].tolist() if "outlier" in found.train else []
+    sheet = Sheet(found.queue, reading.reviews.rows, train.ids, train.labels, copies, outliers)
     page = render_report(
         summary,
         table,

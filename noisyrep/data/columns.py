@@ -83,6 +83,23 @@ def _levels(column: pd.Series, form: str) -> pd.Series:
     return text.mask(lower.isin(("true", "false")), lower)
 
 # %% ../../nbs/3_data/04_columns.ipynb #b864085b
+def _cycle(places: np.ndarray, length: int) -> np.ndarray:
+    return np.c_[places, np.cos(2 * np.pi * places / length), np.sin(2 * np.pi * places / length)]
+
+
+# Steps in a day, and the features of each step from 1970 on. Four years repeat from 1901 to 2099.
+CYCLES = {
+    "hour": (24, _cycle(np.arange(24), 24)),
+    "weekday": (1, _cycle((np.arange(7) + 3) % 7, 7)),
+    "month": (1, _cycle(np.arange(1461).astype("M8[D]").astype("M8[M]").astype(int) % 12, 12)),
+}
+
+
+def _cycle_features(days: np.ndarray, name: str) -> np.ndarray:
+    per_day, table = CYCLES[name]
+    return table[np.floor(days * per_day + 1e-6).astype(int) % len(table)]
+
+# %% ../../nbs/3_data/04_columns.ipynb #b8012a38
 @dataclass(frozen=True)
 class Column:
     "How one column becomes features."
@@ -97,6 +114,7 @@ class Column:
     percent: bool = False  # whether training had per cent signs
     below: float | None = None  # the limits of measurement
     above: float | None = None
+    cycles: list[str] = field(default_factory=list)  # of a date
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Column":
@@ -118,7 +136,7 @@ class Column:
     def width(self) -> int:
         "The number of its features."
         marks = self.marks_gaps + (self.below is not None) + (self.above is not None)
-        return len(self.levels) if self.kind == "category" else self.used + marks
+        return len(self.levels) if self.kind == "category" else self.used + marks + 3 * len(self.cycles)
 
     def _categories(self, column: pd.Series) -> np.ndarray:
         text = _levels(column, self.form)
@@ -182,7 +200,7 @@ class Column:
             warn(f"{cause} and count as missing: {some(as_text(column[odd]).unique())}.")
         parts = [np.where(gaps, self.fill, values), *[gaps] * self.marks_gaps]
         parts += [sign * values > sign * limit for sign, limit in self.limits]
-        return np.stack(parts, axis=1)
+        return np.column_stack([*parts, *(_cycle_features(parts[0], name) for name in self.cycles)])
 
     @property
     def limits(self) -> list[tuple[int, float]]:
@@ -238,7 +256,11 @@ def _plan(name: str, column: pd.Series, notation: Notation) -> Column:
         if found.doubtful.any() and np.ptp(values[read]) == 0:
             return Column(name, "constant")
         values, order = notation.dates(column, found)
-        return Column(name, "date", float(np.nanmedian(values)), not read.all(), form=order or "")
+        days, lengths = values[np.isfinite(values)], {"hour": 1, "weekday": 7, "month": 365}
+        cycles = [
+            own for own in CYCLES if np.ptp(days) > lengths[own] and np.ptp(_cycle_features(days, own)[:, 0])
+        ]
+        return Column(name, "date", float(np.median(days)), not read.all(), form=order or "", cycles=cycles)
     return _plan_category(name, column)
 
 # %% ../../nbs/3_data/04_columns.ipynb #7ca511e0

@@ -14,16 +14,14 @@ from scipy.special import log_softmax, softmax
 from scipy.stats import binomtest
 
 from .classes import Fitted
+from .constants import CONSTANTS
 from .feature_map import FeatureMap, principal_axes
-from .label_scores import LabelScores, TopK
+from .label_scores import TopK, score_labels
 from .labels import Labels
 from .numerics import minimise
-from .predictor import Predictor
+from .shortlists import complete_list
 
 # %% ../../nbs/7_heads/26_audit.ipynb #c3aace40
-USEFUL_AUDIT = 30  # rows
-
-
 def looks_random(disputed: np.ndarray, drawn: np.ndarray) -> bool:
     "Whether the `drawn` rows are disputed about as often as all are."
     return bool(
@@ -31,21 +29,19 @@ def looks_random(disputed: np.ndarray, drawn: np.ndarray) -> bool:
     )
 
 # %% ../../nbs/7_heads/26_audit.ipynb #5b4973fd
-_PENALTY = 0.1  # on half the squared slopes, for features of total variance 1
-
-
-def _rotated(lift: FeatureMap, x: np.ndarray) -> FeatureMap:
-    raw = lift.raw(x[:: len(x) // 10_000 + 1])[:, :-1]
+def _rotated(features: FeatureMap, x: np.ndarray) -> FeatureMap:
+    raw = features.raw(x[:: len(x) // 10_000 + 1])[:, :-1]
     variances, axes = principal_axes(raw - (mean := raw.mean(axis=0)))
     axes = axes / np.sqrt(variances.sum())
     return replace(
-        lift, projection=np.block([[axes, np.zeros((len(axes), 1))], [-mean @ axes, 1]]).astype(np.float32)
+        features,
+        projection=np.block([[axes, np.zeros((len(axes), 1))], [-mean @ axes, 1]]).astype(np.float32),
     )
 
-
+# %% ../../nbs/7_heads/26_audit.ipynb #b43ca7c6
 def _logistic(z: np.ndarray, q: np.ndarray, start: np.ndarray | float = 0.0) -> np.ndarray:
     "(d, k) weights that, added to the scores `start`, predict the (n, k) targets `q`."
-    ridge = np.append(np.full(z.shape[1] - 1, _PENALTY), 0.01).astype(np.float32)[:, None]
+    ridge = np.append(np.full(z.shape[1] - 1, CONSTANTS.probe_penalty), 0.01).astype(np.float32)[:, None]
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logs = log_softmax(z @ weights + start, axis=1)
@@ -55,7 +51,7 @@ def _logistic(z: np.ndarray, q: np.ndarray, start: np.ndarray | float = 0.0) -> 
     curvature = 0.2 / q.shape[1] * (z * z).sum(axis=0)[:, None] + ridge
     return minimise(loss, np.zeros((z.shape[1], q.shape[1]), np.float32), 1 / curvature, 40, tolerance=0.01)
 
-
+# %% ../../nbs/7_heads/26_audit.ipynb #7ff443e8
 def _probe(z: np.ndarray, truth: np.ndarray, rows: np.ndarray) -> np.ndarray:
     "(n, k) log-probabilities from the checked `rows`, for which they are held out."
     scores = z @ _logistic(z[rows], truth[rows])
@@ -65,13 +61,10 @@ def _probe(z: np.ndarray, truth: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return log_softmax(scores, axis=1)
 
 # %% ../../nbs/7_heads/26_audit.ipynb #d9162bcf
-_USUAL_WEIGHTS = (2.0, 0.5, 0.3)
-
-
 def _posterior(sources: np.ndarray, truth: np.ndarray, audit: np.ndarray) -> np.ndarray:
     "(n, k) chances of the true classes, from (3, n, k) sources of which the first is the given label."
     m, k = len(sources), truth.shape[1]
-    usual, own = np.r_[_USUAL_WEIGHTS, np.zeros(k + k * k)], sources[:, audit]
+    usual, own = np.r_[CONSTANTS.source_weights, np.zeros(k + k * k)], sources[:, audit]
 
     def scores(w: np.ndarray, sources: np.ndarray) -> np.ndarray:
         return np.tensordot(w[:m], sources, 1) + w[m : m + k] + sources[0] @ w[m + k :].reshape(k, k)
@@ -89,12 +82,12 @@ def _posterior(sources: np.ndarray, truth: np.ndarray, audit: np.ndarray) -> np.
 _MOST_CELLS = 8_000_000  # rows × classes
 
 
-def _held_out(guesses: TopK, k: int) -> np.ndarray:
-    rest = (1 - guesses.p.sum(axis=1, keepdims=True)).clip(0) / max(1, k - guesses.p.shape[1])
-    np.put_along_axis(p := np.tile(rest, k), guesses.classes, guesses.p, axis=1)
+def _held_out(top_k: TopK, k: int) -> np.ndarray:
+    rest = (1 - top_k.p.sum(axis=1, keepdims=True)).clip(0) / max(1, k - top_k.p.shape[1])
+    np.put_along_axis(p := np.tile(rest, k), top_k.classes, top_k.p, axis=1)
     return np.log(0.98 * p + 0.02 / k)
 
-
+# %% ../../nbs/7_heads/26_audit.ipynb #93ffe8fd
 def _explains_more(sources: np.ndarray, truth: np.ndarray, counts: np.ndarray) -> bool:
     "From the audit's rows alone, and the head's expected counts by true class and label."
     shares = (counts + 0.5) / (counts + 0.5).sum(axis=1, keepdims=True)
@@ -102,14 +95,14 @@ def _explains_more(sources: np.ndarray, truth: np.ndarray, counts: np.ndarray) -
     new = np.choose(folds[:, None], [_posterior(sources, truth, folds != fold) for fold in range(5)])
     return bool(np.log(new[truth > 0] / old[truth > 0]).sum() > 0)
 
-
+# %% ../../nbs/7_heads/26_audit.ipynb #8a036c75
 def learn_from_audit(
     fitted: Fitted, x: np.ndarray, rows: np.ndarray, labels: Labels, audit: np.ndarray
 ) -> Fitted:
     "Revise a head and its findings on these `rows` of `x`, if the audit is a fair sample of some size."
     audit, labelled = audit & (labels.trusted >= 0) & (labels.given >= 0), labels.given >= 0
-    disputed = fitted.found.guesses.classes[:, 0] != labels.given
-    if audit.sum() < max(USEFUL_AUDIT, 5 * labels.k) or len(rows) * labels.k > _MOST_CELLS:
+    disputed = fitted.found.top_k.classes[:, 0] != labels.given
+    if audit.sum() < max(CONSTANTS.useful_audit, 5 * labels.k) or len(rows) * labels.k > _MOST_CELLS:
         return fitted
     if not fitted.chosen["informative"] or not looks_random(disputed[labelled], audit[labelled]):
         return fitted
@@ -118,18 +111,19 @@ def learn_from_audit(
         labels.trusted >= 0,
         np.eye(labels.k + 1, labels.k, dtype=np.float32),
     )
-    lift, held_out, truth = (
+    features, held_out, truth = (
         _rotated(head.linear, x),
-        _held_out(fitted.found.guesses, labels.k),
+        _held_out(fitted.found.top_k, labels.k),
         one_hot[labels.trusted],
     )
-    z = lift(x, rows)
+    z = features(x[rows])
     sources = np.array([one_hot[labels.given], held_out, _probe(z, truth, np.flatnonzero(checked))])
-    if not _explains_more(sources[:, audit], truth[audit], fitted.found.counts(labels).toarray()):
+    if not _explains_more(sources[:, audit], truth[audit], fitted.found.counts(labels.given).toarray()):
         return fitted
     q = _posterior(sources, truth, audit)
     q[checked] = truth[checked]
-    correction = lift.projection @ _logistic(z, q.astype(np.float32), 0.5 * held_out)
+    correction = features.projection @ _logistic(z, q.astype(np.float32), 0.5 * held_out)
     linear = replace(head.linear, projection=0.5 * head.linear.projection + correction)
-    revised = Predictor(linear, head.forest, 0.5 * head.forest_weight)
-    return replace(fitted, head=revised, found=LabelScores.of(q.T, fitted.found.guesses, labels, 0.0))
+    revised = replace(head, linear=linear, forest_weight=0.5 * head.forest_weight, trust=0.0)
+    found = score_labels(complete_list(labels), np.exp(held_out.T), q.T)
+    return replace(fitted, head=revised, found=replace(found, top_k=fitted.found.top_k))

@@ -6,7 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/7_heads/23_classes.ipynb #4eec31ba
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,13 +56,13 @@ def believe_labels(design: Design, rounds: int = 0) -> Explanation:
     return cross_fitted_em(scorer, noise, rounds) if rounds else (scorer, noise)
 
 # %% ../../nbs/7_heads/23_classes.ipynb #a556d34f
-def _scored(short: Shortlist, noises: list[ClassNoise], scores: list[np.ndarray]) -> LabelScores:
+def _scored(short: Shortlist, noises: Sequence[ClassNoise], scores: list[np.ndarray]) -> LabelScores:
     best, *rivals = (noise.posterior(own) for noise, own in zip(noises, scores, strict=True))
     q = best + CONSTANTS.rival_chance * sum(rivals)
     return score_labels(short, noises[0].calibration(short, scores[0]), q, noises[0].sharp)
 
 # %% ../../nbs/7_heads/23_classes.ipynb #a8ac3e9d
-def _averaged(scorer: Logistic, trees: tuple[Trees, ...] = ()) -> Predictor:
+def averaged(scorer: Logistic, trees: tuple[Trees, ...] = ()) -> Predictor:
     features, folds = scorer.design.features, len(scorer.weights)
     linear = replace(
         features, projection=features.projection @ scorer.weights.mean(axis=0, dtype=np.float64).T
@@ -102,6 +102,24 @@ def _explanations(
         found[place] = own if place else cross_fitted_em(*own, CONSTANTS.rounds)
     return found
 
+# %% ../../nbs/7_heads/23_classes.ipynb #5fc70579
+def _with_trees(
+    x: np.ndarray, scorer: Logistic, noise: ClassNoise
+) -> tuple[Logistic, ClassNoise, tuple[Trees, ...]]:
+    share = CONSTANTS.start_share
+    half = replace(scorer, weights=share * scorer.weights, centre=share * scorer.centre)
+    start = Boosting(scorer.design, x.astype(np.float32, copy=False), half.scores)
+    boosted, new = cross_fitted_em(start, noise, 2 * CONSTANTS.rounds, least=3)
+    if not clearly_better(new.log_likelihood - CONSTANTS.least_gain, noise.log_likelihood, errors=1):
+        return scorer, noise, ()
+    return replace(half, base=boosted.scores - half.scores), new, boosted.trees
+
+# %% ../../nbs/7_heads/23_classes.ipynb #862564d1
+def _weighted(scorer: Logistic, noise: ClassNoise, weights: np.ndarray | None) -> Logistic:
+    if weights is None or (weights := weights / np.median(weights)).std() < 0.1:
+        return scorer
+    return scorer.retrained(noise, weights)
+
 # %% ../../nbs/7_heads/23_classes.ipynb #f79816b1
 def fit_classes(
     x: np.ndarray,  # (n, d) finite features, in random order
@@ -112,33 +130,16 @@ def fit_classes(
 ) -> Fitted:
     "Fit the robust head."
     design, shrinkage = prepare(x, labels, rng, each)
-    short, table = (
-        design.short,
-        opinion is None and x.shape[1] <= CONSTANTS.table_width and design.short.complete,
-    )
-    categories = _has_categories(x[: CONSTANTS.small_rows])
+    short, categories, trees = design.short, _has_categories(x[: CONSTANTS.small_rows]), tuple[Trees, ...]()
     found = _explanations(
         design, shrinkage, None if opinion is None else _in_slots(short, opinion), categories
     )
-    scorers, noises = map(list, zip(*found or [believe_labels(design)], strict=True))
-    boosted = (
-        Boosting(design, x.astype(np.float32, copy=False), scorers[0].scores) if table and found else None
-    )
-    if boosted:
-        boosted, noise = cross_fitted_em(boosted, noises[0], 2 * CONSTANTS.rounds)
-        if clearly_better(noise.log_likelihood, noises[0].log_likelihood, errors=1):
-            noises[0] = noise
-        else:
-            boosted = None
-    own = _scored(
-        short, noises, [(boosted or scorers[0]).held_out, *(rival.held_out for rival in scorers[1:])]
-    )
-    judges = [_averaged(scorers[0], boosted.trees if boosted else ()), *map(_averaged, scorers[1:])]
-    with_opinion, head, best = [scorer.base is not None for scorer in scorers], judges[0], noises[0]
-    if labels.weights is not None and (weights := labels.weights / np.median(labels.weights)).std() > 0.1:
-        base = boosted.scores - scorers[0].scores if boosted else scorers[0].base
-        weighted = replace(scorers[0], base=base).retrained(best, weights)
-        head = replace(head, linear=_averaged(weighted).linear)
+    (scorer, best), *rivals = found or [believe_labels(design)]
+    if found and opinion is None and x.shape[1] <= CONSTANTS.table_width and short.complete:
+        scorer, best, trees = _with_trees(x, scorer, best)
+    scorers, noises = zip((scorer, best), *rivals, strict=True)
+    judges = [averaged(scorer, trees), *(averaged(rival) for rival, _ in rivals)]
+    with_opinion = [opinion is not None and own.base is not None for own in scorers]
 
     def score_others(x: np.ndarray, labels: Labels, opinion: np.ndarray | None) -> LabelScores:
         scores = [
@@ -150,6 +151,7 @@ def fit_classes(
             short, [noise.applied_to(short) for noise in noises], [_in_slots(short, s) for s in scores]
         )
 
+    head = averaged(_weighted(scorer, best, labels.weights), trees)
     head = replace(head.adjusted(best.calibration.beta, best.calibration.offset), trust=float(best.sharp))
     curved = bool(len(design.features.landmarks))
     chosen = {
@@ -157,5 +159,7 @@ def fit_classes(
         "radial_features": curved,
         "forest": bool(head.forest),
         "informative": bool(found),
+        "patterned": best.transition.pooling < max(CONSTANTS.poolings),
     }
+    own = _scored(short, noises, [own.held_out for own in scorers])
     return Fitted(head, own, chosen, score_others, best.transition.matrix())

@@ -34,11 +34,18 @@ class Constants:
     poolings: tuple[float, ...] = (8, 64, 512)  # in rows: from a strong pattern of mistakes to hardly any
     most_sharpening: float = 4.0  # long tails can make the clusters' temperature absurd
     least_certainty: float = 0.8  # classes that overlap more than this are no clusters
-    least_cluster_rate: float = 0.02  # classes that are not quite Gaussian mimic this much noise
+    least_cluster_rate: float = 0.01  # classes that are not Gaussian mimic this much noise, or twice it
     least_pattern_rate: float = 0.05  # and without clusters to check it, a full matrix mimics this much
-    allowance: float = 1 / 3  # of the noise rate: how much of the labels' likelihood clusters may give up
+    allowance: float = 0.5  # of the noise rate: how much of the labels' likelihood clusters may give up
     least_evidence: float = 4.0  # in log-likelihood: odds of fifty to one that the features say something
     rival_chance: float = 0.02  # kept for an explanation that lost; too little to flag a row
+
+    fewest_examples: int = 5  # a class with fewer cannot be learned without the row that is to be judged
+
+    # Checked rows
+    useful_audit: int = 30  # rows; with fewer, the interval of a rate is too wide to say anything
+    source_weights: tuple[float, ...] = (2, 0.5, 0.3)  # a fair trust in the label, and some in each model
+    probe_penalty: float = 0.1  # a hundred rows are too few to tune it
 
     # The scorers
     shrinkages: tuple[float, ...] = (0.0003, 0.003, 0.03)  # for features of total variance 1
@@ -46,10 +53,11 @@ class Constants:
     landmarks: int = 1024  # of radial features, at most
     trial_landmarks: int = 400  # enough to tell whether they help
     least_curved_gain: float = 0.02  # of what a straight model explains; radial features cost time
+    start_share: float = 0.5  # of a scorer's weights, which the next one builds on: the two are averaged
     penalty: float = 1.0  # in the first round of logistic regression; about right for an encoder's features
     penalty_decay: float = 2.5  # from round to round
-    leaves: int = 12  # of a tree, and the fewest rows in one
-    learning_rate: float = 0.2  # of the trees
+    leaves: int = 8  # of a tree, and the fewest rows in one
+    learning_rate: float = 0.25  # of the trees
     least_curvature: float = 0.05  # keeps a leaf of confident rows from a huge step
 
 

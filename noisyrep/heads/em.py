@@ -40,14 +40,14 @@ S = TypeVar("S", bound=Scorer)
 N = TypeVar("N", bound=NoiseModel)
 
 
-def cross_fitted_em(scorer: S, noise: N, rounds: int) -> tuple[S, N]:
-    "Improve a trained scorer and its noise model in turns."
+def cross_fitted_em(scorer: S, noise: N, rounds: int, least: int = 0) -> tuple[S, N]:
+    "Improve a trained scorer and its noise model in turns. The first `least` rounds are always kept."
     noise = noise.refitted(scorer.held_out)
-    for _ in range(rounds):
+    for turn in range(rounds):
         new = noise.refitted((trained := scorer.retrained(noise)).held_out)
         gain = np.mean(new.log_likelihood - noise.log_likelihood)
-        if not clearly_better(noise.log_likelihood, new.log_likelihood, errors=1):
+        if turn < least or not clearly_better(noise.log_likelihood, new.log_likelihood, errors=1):
             scorer, noise = trained, new
-        if gain < CONSTANTS.least_gain:
+        if turn + 1 >= least and gain < CONSTANTS.least_gain:
             break
     return scorer, noise

@@ -31,7 +31,9 @@ def explained(noise: ClassNoise) -> np.ndarray:
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #7ca6cf9c
 def _refined(start: Gaussians, noise: ClassNoise, penalty: float) -> Explanation:
-    scorer = Logistic(start.design, start.weights, start.weights * noise.by_labels.beta / 2, penalty)
+    scorer = Logistic(
+        start.design, start.weights, CONSTANTS.start_share * noise.by_labels.beta * start.weights, penalty
+    )
     return cross_fitted_em(scorer, noise, CONSTANTS.rounds)
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #50373eee
@@ -77,7 +79,7 @@ def settled_clusters(scorer: Gaussians, noise: ClassNoise) -> tuple[Gaussians, C
     "Gaussian classes that follow the features, named as the trusted rows suggest."
     for _ in range(CONSTANTS.rounds):
         start = replace(blaming_labels(noise, scorer.held_out), sharp=True)
-        scorer, noise = cross_fitted_em(scorer, start, CONSTANTS.rounds)
+        scorer, noise = cross_fitted_em(scorer, start, CONSTANTS.rounds, least=2)
         if (noise.short.labels.trusted < 0).all() or (order := _names(scorer, noise)) is None:
             break
         scores = scorer.design.scores(weights := scorer.weights[:, order])
@@ -92,16 +94,17 @@ def clusters(
     "The explanation, and whether it beats the `plain` one."
     settled, noise = settled_clusters(start, first)
     certainty = noise.calibration(noise.short, settled.held_out).max(axis=0).mean()
-    if certainty < CONSTANTS.least_certainty or noise.label_rate < CONSTANTS.least_cluster_rate / 2:
+    if certainty < CONSTANTS.least_certainty or noise.label_rate < CONSTANTS.least_cluster_rate:
         return (Logistic(settled.design, settled.weights), noise), False
     scorer, noise = _refined(settled, noise, plain[0].penalty * CONSTANTS.penalty_decay)
     if noise.transition.pooling >= max(CONSTANTS.poolings):
         noise = replace(noise, sharp=False, errors=2).refitted(scorer.held_out)
     lost = np.mean(plain[1].log_likelihood - noise.log_likelihood)
-    wins = lost < CONSTANTS.allowance * noise.label_rate * explained(plain[1]).mean()
+    spare = CONSTANTS.allowance * (noise.label_rate - CONSTANTS.least_cluster_rate)
+    wins = lost < spare * explained(plain[1]).mean()
     if categories:
         wins = clearly_better(noise.log_likelihood, plain[1].log_likelihood)
-    return (scorer, noise), bool(wins and noise.label_rate > CONSTANTS.least_cluster_rate)
+    return (scorer, noise), bool(wins and noise.label_rate > 2 * CONSTANTS.least_cluster_rate)
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #f1d210b6
 def explain(start: Gaussians, opinion: np.ndarray | None, categories: bool) -> list[Explanation]:

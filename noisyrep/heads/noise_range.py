@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .audit import USEFUL_AUDIT, looks_random
+from .audit import looks_random
+from .constants import CONSTANTS
 from .intervals import stratified_share
 
 # %% ../../nbs/7_heads/27_noise_range.ipynb #52bff9c8
@@ -36,15 +37,18 @@ def noise_range(
     checked: np.ndarray,  # (n,) whether its true class is known
     audit: np.ndarray,  # (n,) whether it was drawn at random, with or without an answer
     informative: bool,  # whether the inputs say anything about the labels
+    at_random: bool = False,  # whether the mistakes that were found have no pattern
 ) -> NoiseRange:
     "The range of the noise rate, and the suspects."
     rows, suspect = np.flatnonzero(~np.isnan(p_wrong)), checked & (p_wrong > 0.5)
     p, disputed, checked, audit = p_wrong[rows], disputed[rows], checked[rows], audit[rows]
-    if (audit & checked).sum() >= USEFUL_AUDIT and looks_random(disputed, audit):
+    if (audit & checked).sum() >= CONSTANTS.useful_audit and looks_random(disputed, audit):
         measured = stratified_share(p > 0.5, disputed, audit & checked, audit & ~checked)
         basis, ends = "audit", [measured["low"] or 0.0, measured["high"] or 0.0, *[p.mean()] * informative]
     elif informative and len(rows):
-        basis, ends = "model", [np.mean(p * (p > 0.5)), p.mean(), np.where(checked, p > 0.5, disputed).mean()]
+        high = np.where(checked, p > 0.5, disputed).mean()
+        high -= at_random * (high - p.mean()) * min(1, p.mean() / (high + 1e-12))
+        basis, ends = "model", [np.mean(p * (p > 0.5)), p.mean(), high]
     else:
         return NoiseRange("none", 0.0, 1.0, suspect)
     if informative:

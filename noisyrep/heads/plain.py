@@ -6,15 +6,16 @@
 __all__ = []
 
 # %% ../../nbs/7_heads/29_plain.ipynb #183674eb
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from .crossfit import CrossFit, deal_folds
-from .routes import take_labels
 
+from .classes import averaged, believe_labels
+from .constants import CONSTANTS
 from .feature_map import FeatureMap, fit_feature_map
+from .folds import stratified_folds
+from .gaussians import make_design
 from .labels import Labels
-from .transition import Noise
 
 # %% ../../nbs/7_heads/29_plain.ipynb #e583a37d
 _MOST_ROWS, _MOST_CELLS = 100_000, 12_000_000
@@ -46,9 +47,10 @@ def fit_plain(
     if len(rows) < min(30 * k, (given >= 0).sum()) or len(np.unique(given[rows])) < 2:
         return None
     standardise = like is None or len(np.unique(like.unit[np.isfinite(like.unit)])) > 1
-    lift, variances = fit_feature_map(x[rows[:20_000]], standardise, float(like.gamma[0]) if like else 0)
+    features, variances = fit_feature_map(
+        x[rows[: CONSTANTS.search_rows]], standardise, float(like.gamma[0]) if like else 0
+    )
     labels = Labels(given[rows], np.full(len(rows), -1), k)
-    order, folds = deal_folds(labels, rng)
-    cross, labels = CrossFit(lift(x, rows[order]), variances, folds), labels[order]
-    weights = take_labels(cross, labels, Noise.guess(labels))[0].weights.mean(axis=0)
-    return Plain(replace(lift, projection=lift.projection @ weights.T), len(rows))
+    design = make_design(features, variances, x[rows], labels, stratified_folds(labels.given, None, 3, rng))
+    scorer, noise = believe_labels(design, CONSTANTS.rounds)
+    return Plain(averaged(scorer).adjusted(noise.by_labels.beta, noise.by_labels.offset).linear, len(rows))

@@ -20,7 +20,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..base.errors import InputError, first_line
-from .classifier import LARGEST_FEATURE, as_column
+from .inputs import _LARGEST as LARGEST_FEATURE
+from .inputs import as_column
 from .regression import fit_value_head
 from .regression_predictor import FOLDS, RegressionPredictor
 from .residuals import Shift, differs

@@ -17,7 +17,8 @@ from scipy import sparse
 from ..base.errors import some
 from ..base.progress import warn
 from ..data.votes import Votes
-from ..heads.classifier import FEWEST_EXAMPLES, RobustClassifier
+from ..heads.class_names import rare_classes
+from ..heads.classifier import RobustClassifier
 from ..heads.label_scores import chance_wrong
 from ..heads.labels import Labels
 from .annotators import Ballot, weigh_votes
@@ -41,7 +42,7 @@ def _class_indices(votes: Votes, classes: np.ndarray) -> np.ndarray:
 def _posterior(fitted: RobustClassifier, votes: Votes, labels: Labels) -> tuple[Ballot, np.ndarray]:
     said, needed = _class_indices(votes, fitted.classes_), [labels.trusted, labels.given]
     ballot = Ballot.of(votes.rows, votes.annotators, said, fitted._top_k, needed, labels.k)
-    rare = np.bincount(labels.best[labels.best >= 0], minlength=labels.k) < FEWEST_EXAMPLES
+    rare = rare_classes(labels)
     spared = (ballot.classes == labels.given) & rare[labels.given]
     ballot.p[:] = np.where(spared, ballot.p.max(axis=0), ballot.p)
     q = weigh_votes(ballot, labels.trusted).astype(np.float64)
@@ -58,7 +59,9 @@ def _revised(fitted: RobustClassifier, ballot: Ballot, q: np.ndarray, labels: La
     own = ballot.classes == labels.given
     new.p_wrong_ = np.where(labels.given >= 0, (q * ~own).sum(axis=0).clip(0, 1), np.nan)
     new.flagged_, new.noise_rate_ = new.p_wrong_ > 0.5, float(new.p_wrong_[rows].mean())
-    eligible = np.where(new.flagged_ | (labels.given < 0), ~own & (ballot.classes < k), own)
+    eligible = np.where(
+        (new.flagged_ & ~fitted.outlier_) | (labels.given < 0), ~own & (ballot.classes < k), own
+    )
     best = np.where(eligible, q, -1).argmax(axis=0), np.arange(q.shape[1])
     new.suggested_, new.p_suggested_ = fitted.classes_[ballot.classes[best]], q[best].clip(0, 1)
     cells = ballot.classes[:, rows].ravel(), np.tile(given, len(q))
