@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -105,11 +106,65 @@ def test_no_value_vouches_for_itself_or_its_copy(rng):
 
 
 def test_rows_beyond_those_that_teach_are_judged(monkeypatch, rng):
-    monkeypatch.setattr(regression, "_MOST_ROWS", 3000)
-    monkeypatch.setattr(regression, "_TABLE_WIDTH", 0)
+    monkeypatch.setattr(regression, "CONSTANTS", replace(regression.CONSTANTS, most_cells=3000 * 128))
     x, wrong = rng.normal(size=(25_000, 2)), rng.random(25_000) < 0.1
     model = RobustRegressor().fit(x, 5 * x[:, 0] + rng.normal(size=len(x)) + 30 * wrong)
     assert model.choices_["n_fitted"] == 3000 and (model.flagged_ == wrong).mean() > 0.999
+
+
+def test_a_group_does_not_vouch_for_its_own_rows(rng):
+    customer = np.repeat(np.arange(40), 10)
+    traits, wrong = rng.normal(size=(40, 60)), np.arange(40) < 8
+    traits[:, 0] *= 8
+    x = traits[customer] + rng.normal(size=(400, 60)) / 10
+    given = x[:, 0] + 40 * (wrong * rng.choice([-1, 1], 40))[customer] + rng.normal(size=400)
+    assert RobustRegressor().fit(x, given).flagged_[wrong[customer]].mean() < 0.2
+    model = RobustRegressor().fit(x, given, groups=customer.astype(str))
+    assert (model.flagged_ == wrong[customer]).mean() > 0.95
+
+
+def test_weights_count_and_the_order_of_rows_does_not(plane, rng):
+    x, mean = plane
+    given, second, order = mean + rng.normal(size=N), np.arange(N) % 2 == 1, rng.permutation(N)
+    for weight, lift in ((1 + 99.0 * second, 2), (1.0 * ~second, 0)):
+        model = RobustRegressor().fit(x, given + 2 * second, sample_weight=weight)
+        assert (model.predict(x) - mean).mean() == pytest.approx(lift, abs=0.2)
+        assert np.isfinite(model.p_wrong_).all()
+    first, shuffled = (RobustRegressor().fit(x[rows], given[rows]) for rows in (np.arange(N), order))
+    assert shuffled.p_wrong_ == pytest.approx(first.p_wrong_[order], abs=1e-6)
+
+
+def test_an_audit_measures_errors_that_hide_in_the_scatter(plane, rng):
+    x, mean = plane
+    truth, wrong, audit = mean + rng.normal(size=N), rng.random(N) < 0.3, np.arange(N) < 100
+    given = truth + wrong * rng.normal(size=N) / 2
+    alone = RobustRegressor().fit(x, given)
+    assert alone.noise_basis_ == "model" and alone.noise_range_[1] < 0.1
+    assert alone.suspect_.sum() == pytest.approx(N * alone.noise_range_[1], abs=1)
+    model = RobustRegressor().fit(x, given, only(range(100), truth), audit=audit)
+    assert model.noise_basis_ == "audit" and model.noise_range_[0] < wrong.mean() < model.noise_range_[1]
+    for options, message in [
+        ({"audit": audit}, "only where trusted"),
+        ({"groups": [1, 2]}, "one for each row"),
+        ({"groups": np.ones(N)}, "one group"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            RobustRegressor().fit(x, given, **options)
+
+
+def test_a_run_on_useless_features_flags_gross_errors_and_gives_no_rate(rng, tmp_path):
+    table = pd.DataFrame(rng.normal(size=(300, 3)), columns=["a", "b", "label"]).astype({"label": object})
+    table.loc[[0, 1], "label"] = 500.0, "ask"
+    run = noisyrep.fit(table, tmp_path / "run", task="regression")
+    known = [run.summary[name] for name in ("noise_basis", "noise_range", "noise_rate", "n_suspect")]
+    assert known == ["none", [0, 1], None, 1]
+    assert (
+        run.labels.id[run.labels.p_wrong.notna()].tolist()
+        == run.labels.id[run.labels.suspect].tolist()
+        == ["0"]
+    )
+    parts = run.queue.groupby("part").id.agg(list)
+    assert parts["teach"] == ["1"] and len(parts["audit"]) > 20 and "0" in run.queue.id.tolist()
 
 
 def test_odd_targets_and_features(rng):
@@ -154,6 +209,8 @@ def test_the_review_loop_on_numbers(houses, tmp_path):
     assert (labels.suggested_label - train.label.to_numpy()).abs().max() < 5e4
     assert "ask" in str(run.summary["warnings"]) and "ask" in (run.folder / "labels.csv").read_text()
     assert run.summary["evidence"]["accuracy"]["gain"]["low"] > 0 and run.summary["n_test_flagged"] == 1
+    assert run.summary["noise_range"][0] <= 0.202 <= run.summary["noise_range"][1]
+    assert run.summary["n_suspect"] == labels.suspect.sum() and labels.suspect[labels.flagged].all()
     assert set(run.queue.part) == {"errors", "teach", "audit", "test"}
 
     run.queue.assign(label=run.queue.id.map(truth)).to_csv(tmp_path / "trusted.csv", index=False)

@@ -44,7 +44,7 @@ _NEIGHBOURS, _TEST_ROWS = 4, 100
 
 
 def make_queue(
-    train: pd.DataFrame,  # the judged rows, with `row` and `other_label`
+    train: pd.DataFrame,  # the judged rows, with `row`, `other_label` and perhaps `labelled`
     x: np.ndarray,  # their features
     seed: int,
     test: tuple[pd.DataFrame, np.ndarray] | None = None,  # likewise
@@ -52,15 +52,9 @@ def make_queue(
     "What to review, in order."
     reviewed = (train.decision != "").to_numpy(bool)
     audited, disputed = (train.source == "audit").to_numpy(bool), train.disputed.to_numpy(bool)
-    labelled, suspect = (
-        train.given_label.notna().to_numpy(),
-        train.get("suspect", train.p_wrong > 0.5).to_numpy(bool),
-    )
-    p_wrong = np.where(
-        labelled & train.p_wrong.isna().to_numpy() & ("suspect" in train),
-        0,
-        train.get("doubt", train.p_wrong),
-    )
+    labelled = train.get("labelled", train.given_label.notna()).to_numpy(bool)
+    suspect = train.get("suspect", train.p_wrong > 0.5).to_numpy(bool)
+    p_wrong = np.where(labelled & train.p_wrong.isna().to_numpy(), 0, train.get("doubt", train.p_wrong))
     parts = choose_rows(
         p_wrong, train.p_suggested.fillna(1).to_numpy(), reviewed, audited, seed, disputed, suspect
     )

@@ -54,7 +54,7 @@ class ValueModel:
         if probabilities:
             raise InputError("This model predicts numbers, not classes. Leave out --probabilities.")
         t, spread = self.head.scaled(x)
-        low, high = self.head.span(t, spread, 0.95)
+        low, high = self.head.span(t, spread)
         columns = {"label": self.head.value(t), "low_95": low, "high_95": high}
         columns["unfamiliar"] = self.familiarity(x, self.head.linear)
         if pd.notna(given).any():

@@ -24,7 +24,10 @@ from ..data.labels import as_floats
 from ..data.reviews import Reviews
 from ..heads.familiarity import Familiarity
 from ..heads.intervals import Interval
-from ..heads.regressor import FEWEST_VALUES, RobustRegressor, judge_values, verdicts
+from ..heads.regression_constants import CONSTANTS
+from ..heads.regression_predictor import Scale
+from ..heads.regression_scorer import Ridge
+from ..heads.regressor import RobustRegressor, are_copies, judge_values, verdicts
 from ..heads.residuals import Shift, differs
 
 # %% ../../nbs/8_app/03v_values.ipynb #82c244b9
@@ -115,6 +118,16 @@ def _mean(sample: np.ndarray, least: float = 0.0) -> Interval:
     return Interval(value=value, low=max(value - arm, least), high=value + arm)
 
 
+def _plain(fitted: RobustRegressor, x: np.ndarray, given: np.ndarray, asked: np.ndarray) -> np.ndarray | None:
+    "(folds, m) what ridge regression on the given values, without each fold, predicts for `asked`."
+    known = np.flatnonzero(~np.isnan(given))
+    if not len(rows := np.random.default_rng(0).permutation(known)[: fitted.choices_["n_fitted"]]):
+        return None
+    scale, even = Scale.of(given[rows]), np.ones((fitted._folds.max() + 1, len(rows)))
+    ridge = Ridge(fitted._features(x, rows), fitted._folds[rows], even).fitted(scale(given[rows]), even)
+    return scale.back(ridge.coefficients @ fitted._features(asked).T)
+
+
 def _accuracy(source: str, truth: np.ndarray, model: np.ndarray, plain: np.ndarray | None) -> dict[str, Any]:
     ours, theirs = np.abs(model - truth), None if plain is None else np.abs(plain - truth)
     about = "Each audit example is predicted by a model that saw its values only to find the bias. " * (
@@ -143,12 +156,14 @@ def _evidence(fitted: RobustRegressor, rows: pd.DataFrame, accuracy: dict[str, A
         )
     if not accuracy:
         said.append("The model's true error is unknown. Answer the audit, or pass --test.")
-    if not rate:
+    if not rate and fitted.choices_["informative"]:
         said.append(
             "The noise rate is the model's own estimate, and misses errors that are no larger than the "
             "ordinary scatter. The audit measures it; reviews of suspects cannot."
         )
-    elif not rate["low"] - 0.005 <= fitted.noise_rate_ <= rate["high"] + 0.005:
+    elif (
+        rate and fitted.noise_rate_ and not rate["low"] - 0.005 <= fitted.noise_rate_ <= rate["high"] + 0.005
+    ):
         said.append(
             f"The model's own estimate of {fitted.noise_rate_:.1%} lies outside what the audit shows, "
             "so its chances and flags are off as well. Review more examples, and fit again."
@@ -158,7 +173,7 @@ def _evidence(fitted: RobustRegressor, rows: pd.DataFrame, accuracy: dict[str, A
         "n_audit": int(answered.sum()),
         "n_unsure": int(unsure.sum()),
         "noise_rate": rate,
-        "remaining": remaining_errors(valued, rate),
+        "remaining": remaining_errors(valued, rate) if fitted.choices_["informative"] else None,
         "accuracy": accuracy,
         "unknown": said,
     }
@@ -180,10 +195,13 @@ def _test_scores(judged: pd.DataFrame) -> dict[str, Any]:
 
 # %% ../../nbs/8_app/03v_values.ipynb #32d61d47
 def _findings(fitted: RobustRegressor, given: np.ndarray, trusted: np.ndarray) -> dict[str, Any]:
-    if np.isfinite(np.fmax(given, trusted)).sum() < FEWEST_VALUES:
-        warn(f"With fewer than {FEWEST_VALUES} values, none can be judged.")
+    if np.isfinite(np.fmax(given, trusted)).sum() < CONSTANTS.fewest_values:
+        warn(f"With fewer than {CONSTANTS.fewest_values} values, none can be judged.")
     elif not fitted.choices_["informative"]:
-        warn("The features say too little about the values, so only those far from all others are flagged.")
+        warn(
+            "The features say too little about the values, so only those far from all others are flagged: "
+            f"{fitted.flagged_.sum():,} here."
+        )
     if placeholders := fitted.choices_["placeholders"]:
         warn(f"Flagged as placeholders for a missing value: {some(f'{v:g}' for v in placeholders)}.")
     if fitted.flag_above_ < 0.5 and fitted.flagged_.any():
@@ -196,7 +214,6 @@ def _findings(fitted: RobustRegressor, given: np.ndarray, trusted: np.ndarray) -
         "n_examples": len(given),
         "classes": [],
         "transition": [],
-        "noise_rate": fitted.noise_rate_,
         "n_flagged": int(fitted.flagged_.sum()),
         "flag_above": fitted.flag_above_,
         "n_trusted": int(np.isfinite(trusted).sum()),
@@ -206,7 +223,21 @@ def _findings(fitted: RobustRegressor, given: np.ndarray, trusted: np.ndarray) -
         "head": fitted.choices_,
     }
 
+# %% ../../nbs/8_app/03v_values.ipynb #876e0691
+def _what_is_known(fitted: RobustRegressor, rows: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, Any]]:
+    checked, drawn = (rows.decision == "label").to_numpy(bool), (rows.source == "audit").to_numpy(bool)
+    known = fitted._say_what_is_known(checked, drawn)
+    summary = {
+        "noise_rate": fitted.noise_rate_,
+        "noise_range": [known.low, known.high],
+        "noise_basis": known.basis,
+        "n_suspect": int(fitted.suspect_.sum()),
+        "n_to_audit": known.rows_to_settle,
+    }
+    judged = rows.assign(p_wrong=fitted.p_wrong_, p_suggested=fitted.p_suggested_, suspect=fitted.suspect_)
+    return judged, summary
 
+# %% ../../nbs/8_app/03v_values.ipynb #fb5aabb9
 def fit_values(
     train: Part,
     test: Part | None,
@@ -217,6 +248,8 @@ def fit_values(
     "Fit the model, judge all values, weigh the evidence, and choose what to review."
     x, seed = train.fixed, settings["seed"]
     given, trusted = as_floats(train.reviews.given_label), as_floats(train.reviews.trusted_label)
+    if groups is not None and not are_copies(groups[~np.isnan(np.fmax(given, trusted))]):
+        groups = None
     fitted = RobustRegressor(seed)._fit(x, given, trusted, groups)
     bands = np.digitize(fitted._held_out, np.quantile(fitted._held_out, [0.05, 0.3, 0.7, 0.95]))
     familiarity = Familiarity.of(x, bands, fitted._head.linear, np.random.default_rng(seed))
@@ -229,18 +262,23 @@ def fit_values(
         _judge_test(fitted, test) if test else None,
         None,
     )
-    plain, answered = fitted._plain, audit_of(rows)[0]
+    answered = audit_of(rows)[0]
     if test and judged is not None and (known := judged.truth.notna().to_numpy()).any():
         summary |= _test_scores(judged)
-        rival = plain(test.fixed[known]).mean(axis=1) if plain else None
+        plain = _plain(fitted, x, given, test.fixed[known])
+        rival = None if plain is None else plain.mean(axis=0)
         accuracy = _accuracy(
             "test", judged.truth.to_numpy()[known], judged.predicted.to_numpy()[known], rival
         )
     elif answered.any():
-        rival = plain(x[answered])[np.arange(answered.sum()), fitted._folds[answered]] if plain else None
+        plain = _plain(fitted, x, given, x[answered])
+        rival = None if plain is None else np.choose(fitted._folds[answered], plain)
         accuracy = _accuracy("audit", trusted[answered], fitted._held_out[answered], rival)
     summary["evidence"] = _evidence(fitted, rows, accuracy)
+    rows, known_of_noise = _what_is_known(fitted, rows)
     tested = (judged, test.fixed) if test and judged is not None else None
-    queue = make_queue(rows.fillna({"p_suggested": 0.75}), x, seed, tested)
+    waiting = rows.assign(labelled=~np.isnan(given))
+    waiting.loc[np.isnan(np.fmax(given, trusted)), "p_suggested"] = 0.75
+    queue = make_queue(waiting, x, seed, tested)
     queue["p_suggested"] = queue.p_suggested.where(queue.p_wrong.notna())
-    return model, Conclusion(rows, judged, queue, summary)
+    return model, Conclusion(rows, judged, queue, summary | known_of_noise)
