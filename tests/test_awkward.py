@@ -1,4 +1,4 @@
-"""Awkward data, twins, and the heads for large data, through the estimator and through `fit`."""
+"""Awkward data, copies and large data, through the estimator and through `fit`."""
 
 import json
 import tracemalloc
@@ -11,7 +11,10 @@ from sklearn.metrics import f1_score
 
 import noisyrep
 from noisyrep import InputError, RobustClassifier, find_wrong_labels
-from noisyrep.heads import classes, large_data, many_classes
+from noisyrep.heads import large_data
+from noisyrep.heads.constants import CONSTANTS
+from noisyrep.heads.distinct import duplicates_among
+from noisyrep.heads.labels import Labels
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -25,10 +28,13 @@ def clusters(sizes, noise=0.2, width=120, gap=6.0, seed=0):
     return x.astype(np.float32), truth, np.where(wrong, (truth + rng.integers(1, k, len(truth))) % k, truth)
 
 
-@pytest.fixture(params=["usual", "many classes"])
-def either_head(request, monkeypatch):
-    if request.param == "many classes":
-        monkeypatch.setattr(large_data, "plan", lambda *_: (True, 10**6))
+@pytest.fixture
+def constants(monkeypatch):
+    return lambda **values: [monkeypatch.setitem(vars(CONSTANTS), *item) for item in values.items()]
+
+
+def copies_among(x, given):
+    return duplicates_among(x, Labels(given, np.full(len(x), -1), given.max() + 1))
 
 
 @pytest.fixture
@@ -46,7 +52,7 @@ def fit(tmp_path):
     return run
 
 
-def test_a_class_with_one_example(either_head, fit):
+def test_a_class_with_one_example(fit):
     x, truth, given = clusters([150, 150, 150, 1])
     fitted, (run, table) = RobustClassifier().fit(x, given), fit(x, given)
     assert (fitted.suggested_ == truth).all() and (table.suggested_label.astype(int) == truth).all()
@@ -71,7 +77,7 @@ def test_integer_classes_with_gaps(fit):
     assert (run.predict(x).label.astype(int) == names[truth]).all()
 
 
-def test_unlabelled_rows_get_a_suggestion(either_head, fit):
+def test_unlabelled_rows_get_a_suggestion(fit):
     x, truth, given = clusters([200] * 3, gap=7)
     blank = np.arange(600) % 3 == 0
     partly = np.where(blank, None, given)
@@ -82,7 +88,7 @@ def test_unlabelled_rows_get_a_suggestion(either_head, fit):
     assert run.summary["noise_rate"] == pytest.approx((given != truth)[~blank].mean(), abs=0.01)
 
 
-def test_identical_rows_give_the_commonest_label(either_head, fit):
+def test_identical_rows_give_the_commonest_label(fit):
     x, given = np.full((100, 120), 3.0), np.repeat([0, 1], [25, 75])
     fitted, (run, table) = RobustClassifier().fit(x, given), fit(x, given)
     assert fitted.predict_proba(x[:1])[0] == pytest.approx([0.25, 0.75], abs=0.02)
@@ -123,7 +129,7 @@ def test_a_test_class_that_training_never_saw_is_not_scored(fit, tmp_path):
 
 
 @pytest.mark.parametrize(("gap", "noise"), [(2.5, 0.2), (2.5, 0)])
-def test_a_class_of_two_in_a_thousand_is_not_flagged(either_head, gap, noise):
+def test_a_class_of_two_in_a_thousand_is_not_flagged(gap, noise):
     x, truth, given = clusters([1330, 1330, 1330, 8], noise, width=101, gap=gap)
     assert not RobustClassifier().fit(x, given).flagged_[truth == 3].any()
 
@@ -135,7 +141,7 @@ def test_a_rare_class_survives_fit(fit):
 
 
 @pytest.mark.parametrize("count", [1, 8])
-def test_a_class_that_a_reviewer_named_keeps_its_rows_and_takes_no_cluster(either_head, fit, count):
+def test_a_class_that_a_reviewer_named_keeps_its_rows_and_takes_no_cluster(fit, count):
     x, truth, given = clusters([150] * 4, noise=0.4, width=101, gap=6)
     named = np.arange(600) < count
     fitted = RobustClassifier().fit(x, given, trusted=np.where(named, 9, None))
@@ -151,14 +157,13 @@ def test_a_class_that_hides_under_another_label_is_found_from_trusted_rows():
     assert RobustClassifier().fit(x, given % 3, trusted=trusted).score(x, truth) > 0.98
 
 
-@pytest.mark.parametrize(("width", "many"), [(8, False), (120, False), (120, True)])
-def test_threads_do_not_change_the_result(monkeypatch, width, many):
-    x, _, given = clusters([2000 if width > 8 else 300] * 3, width=width, gap=4)
-    monkeypatch.setattr(large_data, "plan", lambda *_: (many, int(0.8 * len(x))))
+@pytest.mark.parametrize(("width", "k"), [(8, 3), (120, 3), (120, 110)])
+def test_threads_do_not_change_the_result(monkeypatch, constants, width, k):
+    x, _, given = clusters([3300 // k] * k, width=width, gap=4)
+    constants(most_rows=2600, rows_per_class=10)
     results = []
     for threads in (1, 3):
-        for module in (classes, large_data, many_classes, noisyrep.heads.forest):
-            monkeypatch.setattr(module, "cores", lambda count=threads: count)
+        monkeypatch.setattr(large_data, "cores", lambda count=threads: count)
         fitted = RobustClassifier(5).fit(x, given)
         results.append(np.c_[fitted.p_wrong_, fitted.p_suggested_, fitted.predict_proba(x)])
     assert (results[0] == results[1]).all()
@@ -178,30 +183,29 @@ def with_near_copies(x, times):
 
 
 @pytest.mark.parametrize("width", [20, 120])
-def test_near_copies_do_not_vouch_for_each_other(either_head, width):
+def test_near_copies_do_not_vouch_for_each_other(width):
     x, truth, given = clusters([100] * 3, width=width, gap=4)
     once = RobustClassifier().fit(x, given)
     copied = RobustClassifier().fit(with_near_copies(x, 4), np.tile(given, 4))
-    assert (copied._twins == np.tile(np.arange(300), 4)).all()
+    assert (copies_among(with_near_copies(x, 4), np.tile(given, 4)) == np.tile(np.arange(300), 4)).all()
     assert copied.noise_rate_ == pytest.approx(once.noise_rate_, abs=0.01)
     wrong = given != truth
     assert f1_score(np.tile(wrong, 4), copied.flagged_) > f1_score(wrong, once.flagged_) - 0.02 > 0.9
 
 
 @pytest.mark.parametrize("width", [20, 120])
-def test_twins_with_different_labels_are_hidden_from_each_other(either_head, width):
-    "The labels are pure chance, so only a trusted twin could give one away."
+def test_copies_with_different_labels_are_hidden_from_each_other(width):
+    "The labels are pure chance, so only a trusted copy could give one away."
     rng = np.random.default_rng(0)
     x, y = with_near_copies(rng.normal(size=(200, width)), 2), np.tile(rng.integers(4, size=200), 2)
     fitted = RobustClassifier().fit(x, y, trusted=np.where(np.arange(400) < 200, y, None))
     assert (fitted._top_k.classes[:, 0] == y).mean() < 0.33 and not fitted.choices_["informative"]
 
 
-@pytest.mark.parametrize("many", [False, True])
-def test_rows_outside_the_sample_are_judged_as_well_as_those_in_it(monkeypatch, many):
+def test_rows_outside_the_sample_are_judged_as_well_as_those_in_it(constants):
     x, truth, given = clusters([3000, 3000, 3000, 300], width=101, gap=3.5)
     whole = RobustClassifier().fit(x, given)
-    monkeypatch.setattr(large_data, "plan", lambda *_: (many, 2400))
+    constants(most_rows=2400, search_rows=1000)
     sampled, wrong = RobustClassifier().fit(x, given), given != truth
     assert f1_score(wrong, sampled.flagged_) > f1_score(wrong, whole.flagged_) - 0.015
     assert sampled.noise_rate_ == pytest.approx(wrong.mean(), abs=0.01)
@@ -209,10 +213,10 @@ def test_rows_outside_the_sample_are_judged_as_well_as_those_in_it(monkeypatch, 
     assert sampled.predict_proba(x)[:, 3].sum() == pytest.approx(300, rel=0.15)
 
 
-def test_a_second_opinion_counts_outside_the_sample(monkeypatch):
+def test_a_second_opinion_counts_outside_the_sample(constants):
     x, truth, given = clusters([600] * 3, width=101, gap=1.5)
     p = np.exp(3 * np.eye(3)[truth] + np.random.default_rng(1).normal(size=(1800, 3)))
-    monkeypatch.setattr(large_data, "plan", lambda *_: (False, 600))
+    constants(most_rows=600)
     table = find_wrong_labels(given, x, pred_probs=p / p.sum(axis=1, keepdims=True))
     assert f1_score((given != truth)[table.id], table.flagged) > 0.9
 
@@ -245,11 +249,11 @@ def test_small_tight_classes_are_not_taken_for_copies():
     x = 6 * rng.normal(size=(30, 101))[truth] + rng.normal(size=(240, 101))
     given = np.where(np.arange(240) % 11 == 0, rng.integers(30, size=240), truth)
     fitted = RobustClassifier().fit(np.r_[x, x[:5]], np.r_[given, given[:5]])
-    assert (fitted.suggested_[:240] == truth).all() and (fitted._twins == np.r_[:240, :5]).all()
+    assert (fitted.suggested_[:240] == truth).all()
+    assert (copies_among(np.r_[x, x[:5]], np.r_[given, given[:5]]) == np.r_[:240, :5]).all()
 
 
-def test_many_small_classes_on_useless_features_are_not_flagged(monkeypatch):
-    monkeypatch.setattr(large_data, "plan", lambda *_: (True, 10**6))
+def test_many_small_classes_on_useless_features_are_not_flagged():
     given = np.repeat(np.arange(200), np.geomspace(1, 30, 200).astype(int))
     fitted = RobustClassifier().fit(np.random.default_rng(0).normal(size=(len(given), 16)), given)
     assert not fitted.choices_["informative"] and not fitted.flagged_.any()

@@ -7,6 +7,7 @@ __all__ = []
 
 # %% ../../nbs/8_app/03b_halves.ipynb #163cb591
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 

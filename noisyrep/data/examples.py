@@ -166,7 +166,7 @@ def splits(folder: Path) -> tuple[Path, Path | None] | None:
     return folder / training[0], folder / held[0] if held else None
 
 # %% ../../nbs/3_data/26_examples.ipynb #87f053d0
-_FEATURES_FORMAT = 2
+_FEATURES_FORMAT = 3
 
 
 _BLOCK, _LARGE = 2**20, 2**26  # numbers
