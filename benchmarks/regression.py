@@ -1,4 +1,4 @@
-"""RobustRegressor beside cleanlab's regression, on corrupted values; its removal of a bias; and an ablation."""
+"""RobustRegressor beside cleanlab's, on corrupted values; its removal of a bias; and an ablation."""
 
 import tarfile
 import time

@@ -27,8 +27,9 @@ def test_any_type_and_layout_and_the_input_is_left_alone(dtype):
 
 @pytest.mark.filterwarnings("error")
 def test_tiny_constant_and_extreme_data():
-    for x in np.zeros((0, 3)), np.zeros((1, 3)), np.zeros((50, 3)), normal(3, 1), normal(17, 400):
+    for x in np.zeros((0, 3)), np.zeros((1, 3)), normal(3, 1), normal(17, 400):
         assert duplicate_groups(x).tolist() == list(range(len(x)))
+    assert not duplicate_groups(np.zeros((100, 3))).any()
     x = normal(2000, 20).astype(np.float32)
     x[:, 0], x[5, 1], x[6, 2], x[:, 3], x[-1] = 7, 1e30, -1e30, x[:, 3] * 1e-35, 0
     x[-2] = x[-1]
@@ -62,6 +63,14 @@ def test_chance_agreement_in_tables():
     ]
     for x in categories, np.c_[categories, normal(4000)], skewed, rng.random((4000, 60)) < 0.02, *shipped:
         assert duplicate_groups(x).max() + 1 >= 0.99 * len(x)
+
+
+def test_customers_on_the_same_plan_are_no_copies():
+    rng = np.random.default_rng(0)
+    plan, months = rng.integers(30, size=3000), rng.integers(1, 70, 3000)
+    monthly = 20 + 3 * plan + normal(3000) / 3
+    x = np.c_[(rng.random((30, 40)) < 0.4)[plan], months, monthly, months * monthly]
+    assert duplicate_groups(x[np.r_[:3000, :25]]).tolist() == [*range(3000), *range(25)]
 
 
 def test_the_list():

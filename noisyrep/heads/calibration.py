@@ -50,36 +50,52 @@ def fit_temperature(
     evidence: np.ndarray,  # (m, n)
     rates: np.ndarray,  # (k,) the share of each class that is mislabelled, by that evidence
     prior: np.ndarray,  # (k,) the share of each class
+    free: bool = False,  # whether the shares may grow more or less unequal
 ) -> tuple[Calibration, np.ndarray]:  # with the evidence at the new odds
     "The inverse temperature and the amount of noise under which the labels are likeliest."
     start, n, clean = start.matched(short, scores, prior), scores.shape[1], CONSTANTS.clean_rows * prior
     centred = start.beta * scores + short.by_slot(start.offset - np.log(prior))
-    right, wrong = evidence * short.given, evidence * (1 - short.given)
+    right, wrong, logs = evidence * short.given, evidence * (1 - short.given), np.log(prior)
+    tilt = free * (logs - prior @ logs)
 
     def at(x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-        factor, odds = np.exp(x.clip(-8, 8)).tolist()
+        factor, odds = np.exp(x[:2].clip(-8, 8)).tolist()
         total = 1 - rates + rates * odds
         return factor, total, rates * odds / total, (right + odds * wrong) / short.by_slot(total)
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
         factor, total, rates, q = at(x)
-        q *= (p := Calibration(factor, np.log(prior))(short, centred))
+        q *= (p := Calibration(factor, logs + x[2] * tilt)(short, centred))
         q /= (chance := q.sum(axis=0))
-        surplus = (short.by_class(q) + clean) @ rates - n + (q * short.given).sum(dtype=np.float64)
-        value = clean @ np.log(total) - np.log(chance).sum(dtype=np.float64) + x @ x / 2
-        return value, x + np.array([factor * np.vdot(centred, p - q), surplus])
+        sizes, kept = short.by_class(q), (q * short.given).sum(dtype=np.float64)
+        slopes = (
+            factor * np.vdot(centred, p - q),
+            (sizes + clean) @ rates - n + kept,
+            tilt @ (short.by_class(p) - sizes),
+        )
+        return clean @ np.log(total) - np.log(chance).sum(dtype=np.float64) + x @ x / 2, x + slopes
 
-    reach = 1 / np.array([n / 2, n * (prior @ rates) * (1 - prior @ rates) + n / 100])
-    factor, *_, evidence = at(minimise(objective, np.zeros(2), reach, CONSTANTS.steps, n * 1e-5))
-    return start.times(factor, prior).matched(short, scores, prior), evidence
+    curvature = n * np.array([0.5, (prior @ rates) * (1 - prior @ rates) + 0.01, prior @ tilt**2 / 4]) + 1
+    x = minimise(objective, np.zeros(3), 1 / curvature, 2 * CONSTANTS.steps, n * 1e-5)
+    factor, *_, evidence = at(x)
+    found = start.times(factor, prior)
+    return Calibration(found.beta, found.offset + x[2] * tilt) if free else found.matched(
+        short, scores, prior
+    ), evidence
 
 # %% ../../nbs/7_heads/14_calibration.ipynb #4028a6b2
 def cluster_temperature(short: Shortlist, scores: np.ndarray, q: np.ndarray) -> float:
     "The inverse temperature that would be right if each class were a Gaussian cluster of scores."
     rows, classes = np.arange(q.shape[1]), np.broadcast_to(short.classes, q.shape)
     own = (q.cumsum(axis=0)[:-1] < np.random.default_rng(0).random(len(rows))).sum(axis=0), rows
-    pair = pd.factorize((classes[own] * short.labels.k + classes).ravel())[0]
-    lead, overlap = (scores[own] - scores).ravel(), np.where(classes == classes[own], 0, q).ravel()
-    count, total, squares, weight = (np.bincount(pair, part) for part in (None, lead, lead**2, overlap))
-    variances, weight = (squares - total**2 / count) / (count - 1).clip(1), weight * (count > 1)
-    return float(2 * weight @ (total / count) / (weight @ variances + 1e-30))
+    pair = pd.factorize(
+        (np.minimum(classes[own], classes) * short.labels.k + np.maximum(classes[own], classes)).ravel()
+    )[0]
+    side, lead = 2 * pair + (classes > classes[own]).ravel(), (scores[own] - scores).ravel()
+    count, total, squares, overlap = (
+        np.bincount(side, part, 2 * pair.max() + 2).reshape(-1, 2)
+        for part in (None, lead, lead**2, q.ravel())
+    )
+    means, weight = total / count.clip(1), overlap.sum(axis=1) * (count.min(axis=1) > 1)
+    variances = (squares - total * means).sum(axis=1) / (count.sum(axis=1) - 2).clip(1)
+    return float(weight @ (means.sum(axis=1) / (variances + 1e-9)) / (weight.sum() + 1e-30))

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from .calibration import Calibration, cluster_temperature, fit_temperature
 from .constants import CONSTANTS
+from .labels import Labels
 from .shortlists import Shortlist
 from .transition import Transition, fit_transition, log_likelihood, posterior
 
@@ -22,6 +23,13 @@ def class_shares(short: Shortlist, q: np.ndarray) -> np.ndarray:
     k, logs, doubt = short.labels.k, np.log(short.by_class(q) + 0.5), 1 - q.max(axis=0).mean(dtype=np.float64)
     shares = np.exp(logs * max(0, 1 - max(k - 3, 0) / k * doubt**2 / (logs.var() + 1e-12)))
     return shares / shares.sum()
+
+# %% ../../nbs/7_heads/15_class_noise.ipynb #0c53aa0c
+def explained(labels: Labels, fit: np.ndarray, rate: float) -> float:
+    "From each row's log-likelihood, and the share of wrong labels."
+    second = np.where(labels.given == labels.trusted, 1 - rate, rate / (labels.k - 1))
+    blind = labels.shares[labels.best] * np.where((labels.trusted >= 0) & (labels.given >= 0), second, 1)
+    return float(np.mean(fit - np.log(blind)))
 
 # %% ../../nbs/7_heads/15_class_noise.ipynb #60c468c2
 @dataclass(frozen=True)
@@ -36,24 +44,51 @@ class ClassNoise:
     calibration: Calibration  # the same, unless it is sharp
     errors: float = np.inf  # see `fit_transition`
     sharp: bool = False
+    mixture: bool = False  # whether the scores are log-densities, which also tell the shares
     label_rate: float = 0.0  # the share of wrong labels at the labels' temperature
+    explained: float = 0.0  # see `explained`
     log_likelihood: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def patterned(self) -> bool:
+        "Whether the mistakes are far from symmetric."
+        return self.transition.pooling < max(CONSTANTS.poolings)
 
     def refitted(self, held_out: np.ndarray) -> "ClassNoise":
         "Fit it again, to (m, n) scores."
         short, prior, rates = self.short, self.prior, 1 - self.transition.matrix().diagonal()
-        by_labels, evidence = fit_temperature(short, held_out, self.by_labels, self.evidence, rates, prior)
+        by_labels, evidence = fit_temperature(
+            short, held_out, self.by_labels, self.evidence, rates, prior, self.errors == np.inf
+        )
         calibration, q = by_labels, posterior(p := by_labels(short, held_out), evidence)
         fit, rate = log_likelihood(p, evidence), 1 - (q * short.given).sum() / max(1, short.given.sum())
+        if self.sharp:
+            q = posterior(self.calibration(short, held_out), evidence := self.evidence)
+        else:
+            transition, evidence = fit_transition(short, p, q, self.errors)
+            fit = log_likelihood(p, evidence)
         for _ in range(2 * self.sharp):
-            factor = cluster_temperature(short, held_out, posterior(p, self.evidence)) / by_labels.beta
-            calibration = by_labels.times(min(max(factor, 1), CONSTANTS.most_sharpening), prior)
-            calibration = calibration.matched(short, held_out, prior)
-            q = posterior(p := calibration(short, held_out), self.evidence)
-        transition, evidence = fit_transition(short, p, q, self.errors)
-        fit = fit if self.sharp else log_likelihood(p, evidence)
-        found = transition, evidence, class_shares(short, q), by_labels, calibration
-        return ClassNoise(short, *found, self.errors, self.sharp, float(rate), fit)
+            factor = cluster_temperature(short, held_out, q) / by_labels.beta
+            calibration = by_labels.times(min(max(factor, 1), CONSTANTS.most_sharpening), prior).matched(
+                short, held_out, prior
+            )
+            transition, evidence = fit_transition(
+                short, p := calibration(short, held_out), posterior(p, evidence), self.errors
+            )
+            q = posterior(p, evidence)
+        if self.mixture:
+            q = posterior(Calibration(calibration.beta, np.log(prior))(short, held_out), evidence)
+        found = (
+            transition,
+            evidence,
+            class_shares(short, q),
+            by_labels,
+            calibration,
+            self.errors,
+            self.sharp,
+            self.mixture,
+        )
+        return ClassNoise(short, *found, float(rate), explained(short.labels, fit, transition.rate), fit)
 
     def posterior(self, scores: np.ndarray) -> np.ndarray:
         "The chance of each true class, from (..., m, n) scores and the labels."
@@ -77,4 +112,4 @@ def blaming_labels(noise: ClassNoise, scores: np.ndarray) -> ClassNoise:
     slots = np.where(short.labels.trusted >= 0, short.best.argmax(axis=0), scores.argmax(axis=0))
     q = (np.arange(len(scores))[:, None] == slots).astype(np.float32)
     transition, evidence = fit_transition(short, q + 1e-9, q, errors=0)
-    return replace(noise, transition=transition, evidence=evidence, errors=0)
+    return replace(noise, transition=transition, evidence=evidence, prior=class_shares(short, q), errors=0)

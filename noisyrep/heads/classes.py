@@ -19,7 +19,7 @@ from .class_noise import ClassNoise, symmetric_noise
 from .constants import CONSTANTS
 from .design import Design
 from .em import cross_fitted_em
-from .explanations import Explanation, explain
+from .explanations import Explanation, explain, improved
 from .feature_choice import choose_features
 from .feature_map import Map, fit_feature_map
 from .folds import stratified_folds
@@ -98,8 +98,12 @@ def _explanations(
     found = explain(start, None if opinion is None else opinion[:, : len(sample.raw)], categories)
     for place, (scorer, noise) in enumerate(found if sample is not design else []):
         base, penalty = None if scorer.base is None else opinion, scorer.penalty * CONSTANTS.penalty_decay
-        own = Logistic(design, scorer.weights, scorer.centre, penalty, base), noise.applied_to(design.short)
-        found[place] = own if place else cross_fitted_em(*own, CONSTANTS.rounds)
+        own = Logistic(design, scorer.weights, scorer.centre, penalty, base)
+        found[place] = (
+            (own, noise.applied_to(design.short))
+            if place
+            else improved(own, noise.applied_to(design.short), least=1)
+        )
     return found
 
 # %% ../../nbs/7_heads/23_classes.ipynb #5fc70579
@@ -109,14 +113,18 @@ def _with_trees(
     share = CONSTANTS.start_share
     half = replace(scorer, weights=share * scorer.weights, centre=share * scorer.centre)
     start = Boosting(scorer.design, x.astype(np.float32, copy=False), half.scores)
-    boosted, new = cross_fitted_em(start, noise, 2 * CONSTANTS.rounds, least=3)
+    for _ in range(
+        3
+    ):  # a refit of the noise would restore the linear scores before the trees have their share
+        start = start.retrained(noise)
+    boosted, new = cross_fitted_em(start, noise, 2 * CONSTANTS.rounds)
     if not clearly_better(new.log_likelihood - CONSTANTS.least_gain, noise.log_likelihood, errors=1):
         return scorer, noise, ()
     return replace(half, base=boosted.scores - half.scores), new, boosted.trees
 
 # %% ../../nbs/7_heads/23_classes.ipynb #862564d1
 def _weighted(scorer: Logistic, noise: ClassNoise, weights: np.ndarray | None) -> Logistic:
-    if weights is None or (weights := weights / np.median(weights)).std() < 0.1:
+    if weights is None or np.abs((weights := weights / np.median(weights)) - 1).mean() < 0.1:
         return scorer
     return scorer.retrained(noise, weights)
 
@@ -130,7 +138,8 @@ def fit_classes(
 ) -> Fitted:
     "Fit the robust head."
     design, shrinkage = prepare(x, labels, rng, each)
-    short, categories, trees = design.short, _has_categories(x[: CONSTANTS.small_rows]), tuple[Trees, ...]()
+    short, trees = design.short, tuple[Trees, ...]()
+    categories = opinion is None and _has_categories(x[: CONSTANTS.small_rows])
     found = _explanations(
         design, shrinkage, None if opinion is None else _in_slots(short, opinion), categories
     )
@@ -159,7 +168,7 @@ def fit_classes(
         "radial_features": curved,
         "forest": bool(head.forest),
         "informative": bool(found),
-        "patterned": best.transition.pooling < max(CONSTANTS.poolings),
+        "patterned": best.patterned,
     }
     own = _scored(short, noises, [own.held_out for own in scorers])
     return Fitted(head, own, chosen, score_others, best.transition.matrix())

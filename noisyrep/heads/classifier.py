@@ -171,7 +171,11 @@ class RobustClassifier(Versioned, ClassifierMixin, BaseEstimator):
             fitted = learn_from_audit(fitted, x, rows, distinct, np.bincount(place, audit) > 0)
         found, typos = with_rare_labels(fitted.found, distinct, classes)
         misspelt = np.bincount(distinct.given[typos], minlength=labels.k) == distinct.sizes.clip(1)
-        outliers = find_outliers(x, rows, found.top_k.classes[:, 0]) if own else np.zeros(len(rows), bool)
+        outliers = (
+            find_outliers(x, rows, found.top_k.classes[:, 0], distinct.given)
+            if own
+            else np.zeros(len(rows), bool)
+        )
         self._head, self.choices_ = (
             fitted.head.adjusted(1, -30 * misspelt),
             fitted.chosen | {"n_groups": n_groups},

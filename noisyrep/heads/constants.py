@@ -56,8 +56,8 @@ class Constants:
     start_share: float = 0.5  # of a scorer's weights, which the next one builds on: the two are averaged
     penalty: float = 1.0  # in the first round of logistic regression; about right for an encoder's features
     penalty_decay: float = 2.5  # from round to round
-    leaves: int = 8  # of a tree, and the fewest rows in one
-    learning_rate: float = 0.25  # of the trees
+    leaves: int = 16  # of a tree, and the fewest rows in one
+    learning_rate: float = 0.2  # of the trees
     least_curvature: float = 0.05  # keeps a leaf of confident rows from a huge step
 
 

@@ -65,7 +65,7 @@ class Design:
 
     @cached_property
     def _blocks(self) -> list[Block]:
-        size = CONSTANTS.block_rows * (1 if self.short.complete else 1 + self.short.labels.k // 50)
+        size = CONSTANTS.block_rows * (1 if self.short.complete else 1 + self.short.labels.k // 128)
         return [Block(self.raw, self.short, slice(a, a + size)) for a in range(0, len(self.raw), size)]
 
     def unrotated(self, weights: np.ndarray) -> np.ndarray:

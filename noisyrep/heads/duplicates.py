@@ -51,6 +51,12 @@ class _Space:
         spread[(ties == 1) | (spread < 1e-30)] = 1
         return cls(x, columns.mean(axis=1).astype(x.dtype), (1 / spread).astype(x.dtype), np.log(ties))
 
+    @property
+    def is_table(self) -> bool:
+        "Whether it is mostly categories, with a few numbers."
+        fine = int((self.log_ties < np.log(0.3)).sum())
+        return fine < 8 and 2 * fine < len(self.log_ties) < 500
+
     def standard(self, rows: np.ndarray) -> np.ndarray:
         block = self.x[rows]
         block -= self.centre
@@ -78,7 +84,7 @@ _CROWD, _PROBES, _NEAR, _BY_CHANCE = 12, 48, 0.55, 1e-4
 
 
 def _radius(space: _Space, rows: np.ndarray, probes: np.ndarray, crowd: int) -> tuple[float, float]:
-    "The distance within which rows are twins, and its ratio to the spacing."
+    "The distance within which rows are copies, and its ratio to the spacing."
     points, most = space.standard(probes), 4 * crowd + 1
     nearest, waiting = np.empty((len(probes), 0), np.float32), []
     for part in _blocks(len(rows), space.x.shape[1]):
@@ -143,7 +149,7 @@ def _own_spacing(a: np.ndarray, b: np.ndarray, distances: np.ndarray, n: int, cr
 
 
 def _leaders(space: _Space, a: np.ndarray, b: np.ndarray, reach: float) -> np.ndarray:
-    "For each row, the first of its group, given the pairs of twins."
+    "For each row, the first of its group, given the pairs of copies."
     n = len(space.x)
     leader = np.arange(n)
     for _ in range(4):
@@ -171,7 +177,7 @@ def _first_near(space: _Space, rows: np.ndarray, rng: np.random.Generator) -> np
     near[near] = space.no_coincidence(a[near], b[near], distances[near])
     return _leaders(space, a[near], b[near], 2 * radius)
 
-
+# %% ../../nbs/7_heads/04_duplicates.ipynb #9c508125
 def duplicate_groups(
     x: np.ndarray,  # (n, d) finite features
 ) -> np.ndarray:  # (n,) from 0, in the order of first appearance
@@ -183,7 +189,9 @@ def duplicate_groups(
     first = _first_equal(x, rng)
     distinct = np.flatnonzero(first == everyone)
     space = _Space.of(x, rng.permutation(distinct)[:1000])
-    if space.log_ties.sum() + np.log(len(x)) >= np.log(0.01):  # even equal rows are a coincidence
-        return everyone
+    if len(distinct) > 1 and space.log_ties.sum() + np.log(len(x)) >= np.log(0.01):
+        return everyone  # even equal rows are a coincidence
+    if space.is_table:
+        return pd.factorize(first)[0]
     with np.errstate(over="ignore"):
         return pd.factorize(_first_near(space, distinct, rng)[first])[0]

@@ -40,7 +40,9 @@ S = TypeVar("S", bound=Scorer)
 N = TypeVar("N", bound=NoiseModel)
 
 
-def cross_fitted_em(scorer: S, noise: N, rounds: int, least: int = 0) -> tuple[S, N]:
+def cross_fitted_em(
+    scorer: S, noise: N, rounds: int, least: int = 0, least_gain: float = CONSTANTS.least_gain
+) -> tuple[S, N]:
     "Improve a trained scorer and its noise model in turns. The first `least` rounds are always kept."
     noise = noise.refitted(scorer.held_out)
     for turn in range(rounds):
@@ -48,6 +50,6 @@ def cross_fitted_em(scorer: S, noise: N, rounds: int, least: int = 0) -> tuple[S
         gain = np.mean(new.log_likelihood - noise.log_likelihood)
         if turn < least or not clearly_better(noise.log_likelihood, new.log_likelihood, errors=1):
             scorer, noise = trained, new
-        if turn + 1 >= least and gain < CONSTANTS.least_gain:
+        if turn + 1 >= least and gain < least_gain:
             break
     return scorer, noise

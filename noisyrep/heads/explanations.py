@@ -17,24 +17,23 @@ from .em import cross_fitted_em
 from .gaussians import Gaussians
 from .logistic import Logistic
 from .numerics import clearly_better
+from .transition import SYMMETRIC
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #0f895bee
 Explanation = tuple[Logistic, ClassNoise]
 
-
-def explained(noise: ClassNoise) -> np.ndarray:
-    "(n,) the log of how much likelier each label is than by its frequency alone."
-    labels, pooled = noise.short.labels, noise.transition.rate
-    checked = np.where(labels.given == labels.trusted, 1 - pooled, pooled / (labels.k - 1))
-    both = (labels.trusted >= 0) & (labels.given >= 0)
-    return noise.log_likelihood - np.log(labels.shares[labels.best] * np.where(both, checked, 1))
+# %% ../../nbs/7_heads/22_explanations.ipynb #69789351
+def improved(scorer: Logistic, noise: ClassNoise, least: int = 0) -> Explanation:
+    "The loop, for as long as it gains a thousandth of what is explained."
+    least_gain = CONSTANTS.least_gain * min(max(noise.explained, CONSTANTS.least_gain), 1)
+    return cross_fitted_em(scorer, noise, CONSTANTS.rounds, least, least_gain)
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #7ca6cf9c
 def _refined(start: Gaussians, noise: ClassNoise, penalty: float) -> Explanation:
     scorer = Logistic(
         start.design, start.weights, CONSTANTS.start_share * noise.by_labels.beta * start.weights, penalty
     )
-    return cross_fitted_em(scorer, noise, CONSTANTS.rounds)
+    return improved(scorer, noise, least=noise.sharp)
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #50373eee
 def random_mistakes(start: Gaussians, noise: ClassNoise, opinion: np.ndarray | None = None) -> Explanation:
@@ -50,15 +49,14 @@ def random_mistakes(start: Gaussians, noise: ClassNoise, opinion: np.ndarray | N
 # %% ../../nbs/7_heads/22_explanations.ipynb #08b153dd
 def patterned_mistakes(scorer: Logistic, simple: ClassNoise) -> tuple[Explanation, bool]:
     "The explanation, and whether it beats the simple one."
-    noise = replace(blaming_labels(simple, scorer.held_out), errors=2)
+    noise = replace(blaming_labels(simple, scorer.held_out), prior=simple.prior, errors=2)
     for _ in range(CONSTANTS.steps):
-        noise = noise.refitted(scorer.held_out)
+        if (noise := noise.refitted(scorer.held_out)).transition.pooling == SYMMETRIC:
+            break
     if noise.label_rate > CONSTANTS.least_pattern_rate and clearly_better(
         noise.log_likelihood, simple.log_likelihood
     ):
-        return cross_fitted_em(
-            replace(scorer, penalty=scorer.penalty * CONSTANTS.penalty_decay), noise, CONSTANTS.rounds
-        ), True
+        return improved(replace(scorer, penalty=scorer.penalty * CONSTANTS.penalty_decay), noise), True
     return (scorer, noise), False
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #ea783974
@@ -78,42 +76,53 @@ def _names(scorer: Gaussians, noise: ClassNoise) -> np.ndarray | None:
 def settled_clusters(scorer: Gaussians, noise: ClassNoise) -> tuple[Gaussians, ClassNoise]:
     "Gaussian classes that follow the features, named as the trusted rows suggest."
     for _ in range(CONSTANTS.rounds):
-        start = replace(blaming_labels(noise, scorer.held_out), sharp=True)
-        scorer, noise = cross_fitted_em(scorer, start, CONSTANTS.rounds, least=2)
+        start = replace(blaming_labels(noise, scorer.held_out), sharp=True, mixture=True)
+        scorer, noise = cross_fitted_em(scorer, start, CONSTANTS.rounds, least=3)
         if (noise.short.labels.trusted < 0).all() or (order := _names(scorer, noise)) is None:
             break
         scores = scorer.design.scores(weights := scorer.weights[:, order])
         scorer = replace(scorer, weights=weights, scores=scores, held_out=scorer.design.held_out(scores))
-        noise = replace(noise, prior=noise.prior[order])
-    return scorer, noise
+    return scorer, replace(noise, mixture=False)
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #3e69222f
+def _certainty(scorer: Gaussians | Logistic, noise: ClassNoise) -> float:
+    "The accuracy that the model expects of itself."
+    return float(noise.calibration(noise.short, scorer.held_out).max(axis=0).mean())
+
+# %% ../../nbs/7_heads/22_explanations.ipynb #0b7ad751
 def clusters(
-    start: Gaussians, first: ClassNoise, plain: Explanation, categories: bool
+    plain: Logistic, simple: ClassNoise, shrinkage: float, categories: bool
 ) -> tuple[Explanation, bool]:
-    "The explanation, and whether it beats the `plain` one."
-    settled, noise = settled_clusters(start, first)
-    certainty = noise.calibration(noise.short, settled.held_out).max(axis=0).mean()
-    if certainty < CONSTANTS.least_certainty or noise.label_rate < CONSTANTS.least_cluster_rate:
+    "The explanation, and whether it beats the simple one."
+    start = Gaussians.fit(plain.design, shrinkage, simple.posterior(plain.scores))
+    settled, noise = settled_clusters(start, symmetric_noise(simple.short, start.held_out))
+    distinct = (
+        _certainty(settled, noise) > CONSTANTS.least_certainty
+        and noise.label_rate > CONSTANTS.least_cluster_rate
+    )
+    if not distinct or not (noise.patterned or noise.log_likelihood.sum() > simple.log_likelihood.sum()):
         return (Logistic(settled.design, settled.weights), noise), False
-    scorer, noise = _refined(settled, noise, plain[0].penalty * CONSTANTS.penalty_decay)
-    if noise.transition.pooling >= max(CONSTANTS.poolings):
-        noise = replace(noise, sharp=False, errors=2).refitted(scorer.held_out)
-    lost = np.mean(plain[1].log_likelihood - noise.log_likelihood)
-    spare = CONSTANTS.allowance * (noise.label_rate - CONSTANTS.least_cluster_rate)
-    wins = lost < spare * explained(plain[1]).mean()
-    if categories:
-        wins = clearly_better(noise.log_likelihood, plain[1].log_likelihood)
-    return (scorer, noise), bool(wins and noise.label_rate > 2 * CONSTANTS.least_cluster_rate)
+    noise = noise if noise.patterned else replace(noise, sharp=False, errors=2)
+    scorer, noise = _refined(settled, noise, plain.penalty * CONSTANTS.penalty_decay)
+    found = min(
+        noise.label_rate - CONSTANTS.least_cluster_rate, _certainty(scorer, noise) - _certainty(plain, simple)
+    )
+    spare, errors = CONSTANTS.allowance * max(0, found) * simple.explained, 0
+    if categories or not noise.sharp:
+        spare, errors = 0, 2
+    wins = clearly_better(noise.log_likelihood + spare, simple.log_likelihood, errors)
+    return (scorer, noise), wins and noise.label_rate > 2 * CONSTANTS.least_cluster_rate
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #f1d210b6
 def explain(start: Gaussians, opinion: np.ndarray | None, categories: bool) -> list[Explanation]:
     "The best explanation, and then its rivals."
     first = symmetric_noise(start.design.short, start.held_out).refitted(start.held_out)
     plain = random_mistakes(start, first, opinion)
-    if explained(plain[1]).sum() < CONSTANTS.least_evidence * max(1, start.design.short.labels.k / 4):
+    if plain[1].explained * len(start.design.raw) < CONSTANTS.least_evidence * max(
+        1, start.design.short.labels.k / 4
+    ):
         return []
-    clustered, wins = clusters(start, first, plain, categories)
+    clustered, wins = clusters(*plain, start.shrinkage, categories)
     if wins:
         return [clustered]
     patterned, wins = patterned_mistakes(*plain)

@@ -36,9 +36,8 @@ def _try(x: np.ndarray, labels: Labels, folds: np.ndarray, standardise: bool, ga
     )
     for shrinkage in CONSTANTS.shrinkages:
         scores = Gaussians.fit(design, shrinkage, design.short.best).held_out
-        fit = (
-            symmetric_noise(design.short, scores).refitted(scores).log_likelihood
-            - np.log(labels.shares)[labels.best]
+        fit = symmetric_noise(design.short, scores).refitted(scores).log_likelihood - np.log(
+            labels.shares[labels.best]
         )
         trials.append(Trial(fit.sum(), fit, standardise, gamma, shrinkage))
     return max(trials, key=lambda trial: trial.total)

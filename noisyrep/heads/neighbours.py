@@ -68,12 +68,35 @@ def _parts(space: Space, rows: np.ndarray, rng: np.random.Generator) -> list[np.
     return [part for half in np.array_split(rows[np.argsort(along)], 2) for part in _parts(space, half, rng)]
 
 # %% ../../nbs/7_heads/05_neighbours.ipynb #60d1edef
-def joined_groups(n: int, *links: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+Links = tuple[np.ndarray, ...]  # the two ends of some pairs of rows
+
+
+def joined_groups(n: int, *links: Links) -> np.ndarray:
     "(n,) a number for each set of rows that these pairs connect."
     ends = tuple(map(np.concatenate, zip(*links, strict=True)))
     return connected_components(sparse.coo_array((np.ones(len(ends[0])), ends), (n, n)), directed=False)[1]
 
+# %% ../../nbs/7_heads/05_neighbours.ipynb #c3ca2f16
+def _links(space: Space, rows: np.ndarray, count: int, rng: np.random.Generator) -> list[Links]:
+    gaps, closest, place = [], [], pd.Index(rows)
+    for part in (part for _ in range(1 + (len(rows) > _BUCKET)) for part in _parts(space, rows, rng)):
+        (distances, near), own = nearest(space[part], space[part], count), place.get_indexer(part)
+        inside = (np.arange(count) <= _group_sizes(distances)[:, None]).ravel()
+        closest.append(np.array([own.repeat(2), own[near[:, 1:3]].ravel()]))
+        inside = sparse.csr_array((inside, near.ravel(), count * np.arange(len(part) + 1)))
+        gaps.append(own[np.array(inside.multiply(inside.T).nonzero())])
+    return [tuple(np.hstack(pairs)) for pairs in (gaps, closest)]
+
 # %% ../../nbs/7_heads/05_neighbours.ipynb #21334f77
+def _small_groups(groups: np.ndarray, labels: Labels) -> np.ndarray | None:
+    table, n = pd.DataFrame({"group": groups, "label": labels.given}).query("label >= 0"), len(groups)
+    size, same = (table.groupby(keys).label.transform("size") for keys in ("group", ["group", "label"]))
+    small = (size > 1) & (same < labels.sizes[table.label] / 5)
+    if small.sum() < n / 4 or ((same - 1) / (size - 1))[small].mean() < 0.9:
+        return None
+    return np.where(np.isin(groups, table.group[small]), groups, n + np.arange(n))
+
+# %% ../../nbs/7_heads/05_neighbours.ipynb #ef668242
 def find_groups(x: np.ndarray, rows: np.ndarray, labels: Labels) -> np.ndarray | None:
     "A group for each of these distinct `rows` of `x`, which have these labels; None if there are none."
     rng, n, count = np.random.default_rng(0), len(rows), min(_NEIGHBOURS, len(rows) // 4)
@@ -86,26 +109,19 @@ def find_groups(x: np.ndarray, rows: np.ndarray, labels: Labels) -> np.ndarray |
     )
     if (_group_sizes(np.sort(near, axis=1)[:, :count]) > 0).mean() < 0.25:
         return None
-    links, place = [], pd.Index(rows)
-    for part in (part for _ in range(1 + (n > _BUCKET)) for part in _parts(space, rows, rng)):
-        distances, near = nearest(space[part], space[part], count)
-        inside = np.arange(count) <= _group_sizes(distances)[:, None]
-        inside = sparse.csr_array((inside.ravel(), near.ravel(), count * np.arange(len(part) + 1)))
-        links.append(tuple(place.get_indexer(part[ends]) for ends in inside.multiply(inside.T).nonzero()))
-    table = pd.DataFrame({"group": joined_groups(n, *links), "label": labels.given}).query("label >= 0")
-    size, same = (table.groupby(keys).label.transform("size") for keys in ("group", ["group", "label"]))
-    small = (size > 1) & (same < labels.sizes[table.label] / 5)
-    if small.sum() < n / 10 or ((same - 1) / (size - 1))[small].mean() < 0.9:
+    gaps, closest = _links(space, rows, count, rng)
+    if (groups := _small_groups(joined_groups(n, gaps), labels)) is None:
         return None
-    groups = joined_groups(n, *links)
-    return np.where(np.isin(groups, table.group[small]), groups, n + np.arange(n))
+    alike = labels.given[closest[0]] == labels.given[closest[1]]
+    whole = _small_groups(joined_groups(n, gaps, (closest[0][alike], closest[1][alike])), labels)
+    return groups if whole is None else whole
 
 # %% ../../nbs/7_heads/05_neighbours.ipynb #7193fef1
 _BATCH, _REFERENCE, _SPREADS = 256, 10_000, 3.0
 
 
-def find_outliers(x: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    "Which of these distinct `rows` of `x`, of these predicted classes, are far from all others."
+def find_outliers(x: np.ndarray, rows: np.ndarray, classes: np.ndarray, given: np.ndarray) -> np.ndarray:
+    "Which of these distinct `rows` of `x`, with these predicted classes and labels, are far from all others."
     rng, found = np.random.default_rng(0), np.zeros(len(rows), bool)
     if len(rows) < 50:
         return found
@@ -131,4 +147,5 @@ def find_outliers(x: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.nd
         found[batch] = remoteness(batch := order[start : start + _BATCH]) > limit
         if not found[batch].any():
             break
-    return found
+    far, agreed = (np.bincount(classes, own & (classes == given)) for own in (found, True))
+    return found & (far < 0.1 * agreed + 1)[classes]
