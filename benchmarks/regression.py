@@ -1,4 +1,4 @@
-"""RobustRegressor beside cleanlab's regression, on corrupted values; its removal of a bias; and an ablation."""
+"""RobustRegressor beside cleanlab on corrupted values; its removal of a bias; and an ablation."""
 
 import tarfile
 import time
@@ -89,9 +89,9 @@ def scores(wrong: np.ndarray, misses: np.ndarray, flags: np.ndarray | None = Non
     return row
 
 
-def ours(x: np.ndarray, truth: np.ndarray, seed: int):
+def ours(x: np.ndarray, truth: np.ndarray, seed: int, kinds: tuple[str, ...] = ()):
     train, test, noisy = cases(truth, seed)
-    for kind, given in noisy.items():
+    for kind, given in ((kind, noisy[kind]) for kind in kinds or noisy):
         wrong, start = given != truth[train], time.process_time()
         model = RobustRegressor(seed).fit(x[train], given)
         row = {"noise": kind, "method": "noisyrep", "seed": seed, "cpu_s": time.process_time() - start}
@@ -169,7 +169,7 @@ def switches() -> dict:
 def ablation(x: np.ndarray, truth: np.ndarray, seed: int):
     for part, switch in switches().items():
         with switch:
-            for row in ours(x, truth, seed):
+            for row in ours(x, truth, seed, ("none", "biased", "swaps", "zeros")):
                 yield {"without": part} | {
                     key: row.get(key) for key in ("noise", "seed", "f1", "flagged", "test_error")
                 }

@@ -68,8 +68,8 @@ class Candidate(NamedTuple):
         ridge, noise = cross_fitted_em(ridge, self.noise._replace(values=scale(values)), CONSTANTS.rounds)
         rows, held_out = noise.weight > 0, [self.scale(scale.back(ridge.held_out)), self.ridge.held_out]
         new, old = np.log(self.noise.weights(np.array(held_out))[:, rows])
-        errors = CONSTANTS.weak_evidence if scale is self.scale else CONSTANTS.strong_evidence
-        return Candidate(scale, features, ridge, noise) if clearly_better(new, old, errors) else self
+        errors = () if scale is self.scale else (CONSTANTS.strong_evidence,)
+        return Candidate(scale, features, ridge, noise) if clearly_better(new, old, *errors) else self
 
 # %% ../../nbs/7_heads/46_regression.ipynb #9fd6da4c
 def choose(
