@@ -100,7 +100,9 @@ def find_shift(given: np.ndarray, trusted: np.ndarray, predicted: np.ndarray) ->
     rest, true_scatter = error - slope * miss, float(excess.std(ddof=1))
     bias, scatter, other_doubt = float(rest.mean()), float(rest.std(ddof=2)), true_scatter / np.sqrt(n)
     doubt = scatter * np.sqrt(1 / n + miss.mean() ** 2 / (centred @ centred + 1e-300))
-    if doubt > other_doubt or np.sign(bias) * (bias - excess.mean()) > strong * other_doubt:
+    opposite = bias * error[bias * miss < 0]
+    contradicted = np.sign(bias) * (bias - excess.mean()) > strong * other_doubt
+    if doubt > other_doubt or (contradicted and not (len(opposite) and opposite.min() > 0)):
         bias, slope, scatter, doubt = float(excess.mean()), 1.0, true_scatter, other_doubt
     if abs(bias) <= stdtrit(n - 2, ndtr(strong)) * doubt or bias * np.median(error[wrong]) <= 0:
         return Shift()
