@@ -92,7 +92,7 @@ def choose(
     if x.shape[1] <= CONSTANTS.table_width:
         robust = np.sqrt(best.noise.weights(best.ridge.held_out))
         gain = grow_forest(x, stats.rankdata(values), robust, seed).feature_importances_
-        rivals = list(product(np.sqrt([gain - gain.min(), gain]), CONSTANTS.gammas))
+        rivals = list(product(np.sqrt([gain - gain.min(), gain]) + 1e-9, CONSTANTS.gammas))
     for stretch, gamma in rivals:
         best = best.or_better(x, values, best.scale, stretched_map(x, stretch, gamma))
     return best, placeholders
