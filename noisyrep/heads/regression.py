@@ -68,8 +68,8 @@ class Candidate(NamedTuple):
         ridge, noise = cross_fitted_em(ridge, self.noise._replace(values=scale(values)), CONSTANTS.rounds)
         rows, held_out = noise.weight > 0, [self.scale(scale.back(ridge.held_out)), self.ridge.held_out]
         new, old = np.log(self.noise.weights(np.array(held_out))[:, rows])
-        errors = CONSTANTS.weak_evidence if scale is self.scale else CONSTANTS.strong_evidence
-        return Candidate(scale, features, ridge, noise) if clearly_better(new, old, errors) else self
+        errors = () if scale is self.scale else (CONSTANTS.strong_evidence,)
+        return Candidate(scale, features, ridge, noise) if clearly_better(new, old, *errors) else self
 
 # %% ../../nbs/7_heads/46_regression.ipynb #9fd6da4c
 def choose(
@@ -92,7 +92,7 @@ def choose(
     if x.shape[1] <= CONSTANTS.table_width:
         robust = np.sqrt(best.noise.weights(best.ridge.held_out))
         gain = grow_forest(x, stats.rankdata(values), robust, seed).feature_importances_
-        rivals = list(product(np.sqrt([gain - gain.min(), gain]), CONSTANTS.gammas))
+        rivals = list(product(np.sqrt([gain - gain.min(), gain]) + 1e-9, CONSTANTS.gammas))
     for stretch, gamma in rivals:
         best = best.or_better(x, values, best.scale, stretched_map(x, stretch, gamma))
     return best, placeholders
