@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from noisyrep import RobustRegressor
 from noisyrep.heads import mixture, regression
-from noisyrep.heads.regression_constants import CONSTANTS
+from noisyrep.heads.constants import CONSTANTS
 from noisyrep.noise.numeric import additive_noise
 
 RATE, TRAIN, ROWS = 0.3, 1200, 2000
@@ -147,7 +147,7 @@ def switches() -> dict:
     ensemble, unpack = regression.Ensemble, mixture._unpack
     return {
         "nothing": patch.object(regression, "CONSTANTS", CONSTANTS),
-        "rounds after the first": patch.object(regression, "CONSTANTS", replace(CONSTANTS, rounds=1)),
+        "rounds after the first": patch.object(regression, "CONSTANTS", replace(CONSTANTS, value_rounds=1)),
         "swaps": patch.object(mixture, "swapped_share", lambda *_: (0.0, False)),
         "offsets": patch.object(mixture, "fit_mixture", no_offsets),
         "slope": patch.object(mixture, "_unpack", lambda *given: unpack(*given)._replace(slope=1.0)),

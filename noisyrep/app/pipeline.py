@@ -55,8 +55,6 @@ from ..data.giveaways import sole_predictors
 from ..data.tables import table_flags
 from ..heads.classifier import RobustClassifier
 from ..heads.constants import CONSTANTS
-from ..heads.distinct import merged_groups
-from ..heads.duplicates import duplicate_groups
 from ..heads.familiarity import Familiarity
 from ..models.own_encoder import is_own_encoder
 from ..models.stored import take
@@ -208,7 +206,7 @@ def fit_examples(
         if outcome:
             model, found = _conclude_classes(reading, outcome, task, own, held, inputs, summary["settings"])
         else:
-            model, found = fit_values(own, held, inputs, settings, merged_groups(groups, duplicate_groups(x)))
+            model, found = fit_values(own, held, inputs, settings, groups)
         return write_run(
             output, reading, copies, found, {"advice": None} | found.summary | summary, model, preview
         )

@@ -22,9 +22,11 @@ from ..base.errors import InputError, some
 from ..base.progress import warn
 from ..data.labels import as_floats
 from ..data.reviews import Reviews
+from ..heads.constants import CONSTANTS
+from ..heads.distinct import merged_groups
+from ..heads.duplicates import duplicate_groups
 from ..heads.familiarity import Familiarity
 from ..heads.intervals import Interval
-from ..heads.regression_constants import CONSTANTS
 from ..heads.regression_predictor import Scale
 from ..heads.regression_scorer import Ridge
 from ..heads.regressor import RobustRegressor, are_copies, judge_values, verdicts
@@ -124,7 +126,7 @@ def _plain(fitted: RobustRegressor, x: np.ndarray, given: np.ndarray, asked: np.
     if not len(rows := np.random.default_rng(0).permutation(known)[: fitted.choices_["n_fitted"]]):
         return None
     scale, even = Scale.of(given[rows]), np.ones((fitted._folds.max() + 1, len(rows)))
-    ridge = Ridge(fitted._features(x, rows), fitted._folds[rows], even).fitted(scale(given[rows]), even)
+    ridge = Ridge(fitted._features(x[rows]), fitted._folds[rows], even).fitted(scale(given[rows]), even)
     return scale.back(ridge.coefficients @ fitted._features(asked).T)
 
 
@@ -243,13 +245,14 @@ def fit_values(
     test: Part | None,
     inputs: Inputs,
     settings: dict[str, Any],  # has the seed and the names of the columns
-    groups: np.ndarray | None = None,  # of copies, which share a fold
+    groups: np.ndarray | None = None,  # that the user named
 ) -> tuple[ValueModel, Conclusion]:
     "Fit the model, judge all values, weigh the evidence, and choose what to review."
     x, seed = train.fixed, settings["seed"]
     given, trusted = as_floats(train.reviews.given_label), as_floats(train.reviews.trusted_label)
-    if groups is not None and not are_copies(groups[~np.isnan(np.fmax(given, trusted))]):
-        groups = None
+    copies = duplicate_groups(x)
+    if are_copies(copies[~np.isnan(np.fmax(given, trusted))]):
+        groups = merged_groups(groups, copies)
     fitted = RobustRegressor(seed)._fit(x, given, trusted, groups)
     bands = np.digitize(fitted._held_out, np.quantile(fitted._held_out, [0.05, 0.3, 0.7, 0.95]))
     familiarity = Familiarity.of(x, bands, fitted._head.linear, np.random.default_rng(seed))

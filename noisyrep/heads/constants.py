@@ -20,6 +20,7 @@ class Constants:
 
     # How much data each stage gets
     small_rows: int = 2000  # up to here, ten folds; with so many rows in each class, three; else five
+    sample_rows: int = 4000  # enough to choose a feature map
     search_rows: int = 12_000  # choices between models hardly change beyond this
     most_rows: int = 200_000  # nor does a linear model; further rows are only judged
     rows_per_class: int = 100  # a sample holds at least so many of each label, if there are any
@@ -59,6 +60,20 @@ class Constants:
     leaves: int = 16  # of a tree, and the fewest rows in one
     learning_rate: float = 0.2  # of the trees
     least_curvature: float = 0.05  # keeps a leaf of confident rows from a huge step
+
+    # Numbers as labels
+    folds: int = 5  # each model learns from four fifths of the rows
+    value_rounds: int = 6  # at most; gross errors lose their weight within three or four
+    most_cells: int = 30_000_000  # of mapped features that are learned from; bounds memory and time
+    value_gammas: tuple[float, ...] = (0.25, 1.0, 4.0)  # from nearly quadratic to local
+    trees: int = 10  # of the forest, for each fold
+    split_columns: int = 8  # tried at each split; all of a narrow table's, and a bound on a wide one's time
+    degrees: tuple[float, float] = (4.0, 30.0)  # of the scatter; heavier tails explain any error away
+    reach: float = 3.0  # widths of the scatter at which an error can first be told from it
+    parameter_cost: float = 0.008  # nats a row, for a kind of error: no real scatter is exactly Student's
+    weak_evidence: float = 1.0  # standard errors for a choice that costs little if it is wrong
+    strong_evidence: float = 3.0  # and for one that changes many flags: a scale, a placeholder, a shift
+    fewest_values: int = 10  # fewer say nothing of what is usual: in a data set, a leaf or a heap
 
 
 CONSTANTS = Constants()

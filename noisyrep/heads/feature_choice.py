@@ -46,7 +46,7 @@ def _try(x: np.ndarray, labels: Labels, folds: np.ndarray, standardise: bool, ga
 def choose_features(x: np.ndarray, labels: Labels, folds: np.ndarray, each: Map = map) -> Trial:
     "From rows in random order."
     rank, k = np.argsort(np.argsort(-labels.sizes, kind="stable")), min(labels.k, CONSTANTS.few_classes)
-    rows = np.flatnonzero(rank[labels.best] < k)[: 2 * CONSTANTS.small_rows]
+    rows = np.flatnonzero(rank[labels.best] < k)[: CONSTANTS.sample_rows]
     x, labels = x[rows], Labels(rank[labels.best[rows]], np.full(len(rows), -1), k)
     trial, spread = partial(_try, x, labels, folds[rows]), x.std(axis=0, dtype=np.float64)
     gammas = CONSTANTS.gammas if x.shape[1] <= CONSTANTS.table_width else CONSTANTS.gammas[:1]

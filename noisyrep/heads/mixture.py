@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special, stats
 
+from .constants import CONSTANTS
 from .numerics import clearly_better
-from .regression_constants import CONSTANTS
 from .regression_predictor import as_spread
 from .residuals import Scatter, ValueNoise
 

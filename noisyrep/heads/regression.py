@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, special, stats
 
+from .constants import CONSTANTS
 from .em import cross_fitted_em
 from .feature_map import FeatureMap, fit_feature_map
 from .mixture import Mixture
 from .numerics import clearly_better
-from .regression_constants import CONSTANTS
 from .regression_predictor import COVERAGE, RegressionPredictor, Scale
 from .regression_scorer import Ensemble, HeavyTails, Ridge, grow_forest
 from .residuals import Shift, shift_of
@@ -50,7 +50,7 @@ def stretched_map(x: np.ndarray, stretch: np.ndarray, gamma: float = 0.0) -> Fea
     unit = np.where((spread > 1e-12 * np.abs(centre)) & (stretch > 0), spread / (stretch + 1e-200), np.inf)
     if np.isinf(unit).all():  # the intercept alone
         return FeatureMap(centre, unit, x[:0], np.zeros(1), np.eye(d + 1, 1, -d, np.float32))
-    found = fit_feature_map((x - centre) / unit, False, gamma, min(len(x) // 2, CONSTANTS.landmarks))[0]
+    found = fit_feature_map((x - centre) / unit, False, gamma, min(len(x) // 2, CONSTANTS.trial_landmarks))[0]
     return replace(found, centre=centre, unit=unit * found.unit)
 
 # %% ../../nbs/7_heads/46_regression.ipynb #0e7b5053
@@ -65,7 +65,9 @@ class Candidate(NamedTuple):
     def or_better(self, x: np.ndarray, values: np.ndarray, scale: Scale, features: FeatureMap) -> "Candidate":
         "This one, or one with another scale or map."
         ridge = self.ridge._replace(z=features(x), predicted=scale(self.scale.back(self.ridge.predicted)))
-        ridge, noise = cross_fitted_em(ridge, self.noise._replace(values=scale(values)), CONSTANTS.rounds)
+        ridge, noise = cross_fitted_em(
+            ridge, self.noise._replace(values=scale(values)), CONSTANTS.value_rounds
+        )
         rows, held_out = noise.weight > 0, [self.scale(scale.back(ridge.held_out)), self.ridge.held_out]
         new, old = np.log(self.noise.weights(np.array(held_out))[:, rows])
         errors = () if scale is self.scale else (CONSTANTS.strong_evidence,)
@@ -79,20 +81,22 @@ def choose(
     ordinary, stretch = ~np.isin(values, frequent := heaps(values)), np.ones(x.shape[1])
     scale, features = Scale.of(values[ordinary]), stretched_map(x, stretch)
     ridge = Ridge(features(x), folds, np.zeros((folds.max() + 1, len(x))))
-    ridge, noise = cross_fitted_em(ridge, HeavyTails(scale(values), weight * ordinary), CONSTANTS.rounds)
+    ridge, noise = cross_fitted_em(
+        ridge, HeavyTails(scale(values), weight * ordinary), CONSTANTS.value_rounds
+    )
     placeholders = frequent[[is_placeholder(value, noise, ridge) for value in scale(frequent)]]
     noise = noise._replace(weight=weight * ~np.isin(values, placeholders))
-    first = Candidate(scale, features, *cross_fitted_em(ridge, noise, CONSTANTS.rounds))
+    first = Candidate(scale, features, *cross_fitted_em(ridge, noise, CONSTANTS.value_rounds))
     best = first.or_better(x, values, scale, stretched_map(x, sizes := x.std(axis=0, dtype=float)))
     low, middle, high = np.quantile(usable := values[noise.weight > 0], [0.25, 0.5, 0.75])
     if low > 0 and middle < (np.sqrt(low * high) + (low + high) / 2) / 2:  # nearer the geometric mean
         knee = float(np.quantile(usable[usable > 0], 1 - COVERAGE))
         best = best.or_better(x, values, Scale.of(usable, knee), best.features)
-    rivals = [(stretch if best.features is features else sizes, CONSTANTS.gammas[0])]
+    rivals = [(stretch if best.features is features else sizes, CONSTANTS.value_gammas[0])]
     if x.shape[1] <= CONSTANTS.table_width:
         robust = np.sqrt(best.noise.weights(best.ridge.held_out))
         gain = grow_forest(x, stats.rankdata(values), robust, seed).feature_importances_
-        rivals = list(product(np.sqrt([gain - gain.min(), gain]) + 1e-9, CONSTANTS.gammas))
+        rivals = list(product(np.sqrt([gain - gain.min(), gain]) + 1e-9, CONSTANTS.value_gammas))
     for stretch, gamma in rivals:
         best = best.or_better(x, values, best.scale, stretched_map(x, stretch, gamma))
     return best, placeholders
@@ -141,10 +145,10 @@ def fit_value_head(
     scorer = Ensemble(x if x.shape[1] <= width else None, ridge, spread, ridge.predicted, seed)
     usable, ordinary = weight * ~np.isin(values, placeholders), ~np.isin(values, heaps(values[sample]))
     mixture, shift = Mixture(scale(values), np.nan * weight, usable, ordinary), Shift()
-    scorer, mixture = cross_fitted_em(scorer, mixture, CONSTANTS.rounds)
+    scorer, mixture = cross_fitted_em(scorer, mixture, CONSTANTS.value_rounds)
     if checked.any():
         shift = shift_of(given, trusted, scale.back(mixture.fit.calibrated(*scorer.held_out)[0]))
         known, weight = scale(trusted + shift.bias), np.where(checked[rows], weight, usable)
         mixture = Mixture(np.where(np.isnan(given), known, mixture.given), known, weight, ordinary)
-        scorer, mixture = cross_fitted_em(scorer, mixture, CONSTANTS.rounds)
+        scorer, mixture = cross_fitted_em(scorer, mixture, CONSTANTS.value_rounds)
     return Fitted(scale, features, scorer, mixture, shift, placeholders)

@@ -12,9 +12,9 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from sklearn.ensemble import RandomForestRegressor
 
+from .constants import CONSTANTS
 from .mixture import Mixture, rounding
 from .numerics import clearly_better
-from .regression_constants import CONSTANTS
 
 # %% ../../nbs/7_heads/44_regression_scorer.ipynb #08f27924
 class Ridge(NamedTuple):
@@ -76,7 +76,7 @@ class HeavyTails(NamedTuple):
 # %% ../../nbs/7_heads/44_regression_scorer.ipynb #29f075ef
 def grow_forest(x: np.ndarray, target: np.ndarray, weight: np.ndarray, seed: int) -> RandomForestRegressor:
     "A random forest on weighted rows."
-    x, target, weight = (a[: CONSTANTS.tree_rows] for a in (x, target, weight + 1e-300))
+    x, target, weight = (a[: CONSTANTS.search_rows] for a in (x, target, weight + 1e-300))
     forest = RandomForestRegressor(CONSTANTS.trees, random_state=seed)
     forest.min_weight_fraction_leaf = min(CONSTANTS.fewest_values / len(x), 0.5)
     forest.max_features = min(CONSTANTS.split_columns, x.shape[1])

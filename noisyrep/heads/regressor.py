@@ -16,18 +16,26 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
 from ..base.errors import InputError, first_line
+from .constants import CONSTANTS
 from .folds import stratified_folds
-from .inputs import _LARGEST as LARGEST_FEATURE
-from .inputs import as_column
+from noisyrep.heads.inputs import (
+    Encoding,
+    as_column,
+    as_groups,
+    as_weights,
+    check_features,
+    learn_features,
+    new_features,
+)
+from .migrations import Versioned
 from .noise_range import NoiseRange, noise_range
 from .numerics import clearly_better
 from .regression import Fitted, fit_value_head
-from .regression_constants import CONSTANTS
 from .regression_predictor import RegressionPredictor
 from .residuals import Shift, differs
 
@@ -55,13 +63,6 @@ def _as_values(values: ArrayLike, name: str, rows: int) -> np.ndarray:
             f"A value in {name} is infinite or beyond ±1e100. Use None or NaN where there is none."
         )
     return numbers
-
-# %% ../../nbs/7_heads/48_regressor.ipynb #8230ca08
-def _as_weights(weights: ArrayLike | None, rows: int) -> np.ndarray:
-    found = np.ones(rows) if weights is None else check_array(weights, ensure_2d=False, dtype=np.float64)
-    if found.shape != (rows,) or found.min() < 0 or not found.any():
-        raise InputError("sample_weight needs one weight for each row, none negative and not all zero.")
-    return found
 
 # %% ../../nbs/7_heads/48_regressor.ipynb #63ce3d6c
 def are_copies(groups: np.ndarray) -> bool:
@@ -154,7 +155,7 @@ def _choices(fitted: Fitted) -> dict[str, Any]:
     }
 
 # %% ../../nbs/7_heads/48_regressor.ipynb #533d86e7
-class RobustRegressor(RegressorMixin, BaseEstimator):
+class RobustRegressor(Versioned, RegressorMixin, BaseEstimator):
     """A regressor for partly wrong values, which also finds them. It needs no tuning or scaling.
 
     After `fit`, these have one entry for each training row:
@@ -186,9 +187,24 @@ class RobustRegressor(RegressorMixin, BaseEstimator):
     ) -> None:
         self.random_state = random_state
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def _from_format_1(self) -> None:
+        if "bias_" in vars(self):
+            self._encoding, self._disputed, nobody = Encoding(), self.flagged_, np.zeros_like(self.flagged_)
+            known = noise_range(self.p_wrong_, self.flagged_, nobody, nobody, self.choices_["informative"])
+            self.suspect_, self.noise_range_, self.noise_basis_ = (
+                known.suspect | self.flagged_,
+                (known.low, known.high),
+                known.basis,
+            )
+
     def fit(
         self,
-        X: ArrayLike,  # (n, d) finite features
+        X: ArrayLike,  # (n, d) an array, a sparse matrix or a DataFrame; it may have gaps
         y: ArrayLike,  # (n,) values, with None or NaN where a row has none
         trusted: ArrayLike | None = None,  # (n,) the verified value where there is one, else None or NaN
         *,
@@ -199,7 +215,7 @@ class RobustRegressor(RegressorMixin, BaseEstimator):
         "Learn the true values, and judge every given one."
         if y is None:
             raise InputError("RobustRegressor requires y to be passed, but the target y is None.")
-        x = validate_data(self, X, dtype=[np.float64, np.float32])
+        x = learn_features(self, X)
         checked = np.full(len(x), np.nan) if trusted is None else _as_values(trusted, "trusted", len(x))
         given, drawn = (
             _as_values(y, "y", len(x)),
@@ -209,12 +225,7 @@ class RobustRegressor(RegressorMixin, BaseEstimator):
             raise InputError(
                 "audit needs True or False for each row, and True only where trusted has a value."
             )
-        codes = None if groups is None else pd.factorize(as_column(groups))[0]
-        if codes is not None:
-            if len(codes) != len(x):
-                raise InputError(f"groups has {len(codes)} entries for {len(x)} rows. Give one for each row.")
-            codes = np.where(codes < 0, -1 - np.arange(len(x)), codes)  # a row without a group is its own
-        self._fit(x, given, checked, codes, _as_weights(sample_weight, len(x)))
+        self._fit(x, given, checked, as_groups(groups, len(x)), as_weights(sample_weight, len(x)))
         self._say_what_is_known(~np.isnan(checked), drawn)
         return self
 
@@ -227,13 +238,14 @@ class RobustRegressor(RegressorMixin, BaseEstimator):
         groups: np.ndarray | None = None,
         weight: np.ndarray | None = None,
     ) -> Self:
-        if max(x.max(), -x.min()) > LARGEST_FEATURE:
-            raise InputError(
-                f"A feature lies beyond ±{LARGEST_FEATURE:g}. Rescale it, or fill it in if it marks a gap."
-            )
+        check_features(x, len(given))
         seed, empty = int(check_random_state(self.random_state).randint(2**31)), np.isnan(given)
         rows, weight, self._folds = _arranged(
-            x, np.array([given, trusted]), _as_weights(weight, len(x)), groups, np.random.default_rng(seed)
+            x,
+            np.array([given, trusted]),
+            np.ones(len(x)) if weight is None else weight,
+            groups,
+            np.random.default_rng(seed),
         )
         fitted = fit_value_head(x[rows], given[rows], trusted[rows], weight, self._folds[rows], seed)
         folds, (t, spread) = list(range(len(fitted.scorer.predicted))), np.empty((2, len(x)))
@@ -275,4 +287,4 @@ class RobustRegressor(RegressorMixin, BaseEstimator):
     ) -> np.ndarray:
         "The true value to expect."
         check_is_fitted(self, "bias_")
-        return self._head(validate_data(self, X, dtype=[np.float64, np.float32], reset=False))
+        return self._head(new_features(self, X))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaln, ndtr, stdtrit
 
-from .regression_constants import CONSTANTS
+from .constants import CONSTANTS
 
 # %% ../../nbs/7_heads/41_residuals.ipynb #503aa58a
 def _log_student(z: np.ndarray, degrees: float) -> np.ndarray:
