@@ -15,7 +15,7 @@ from .reading import Reading
 from ..base.errors import InputError, some
 from ..base.progress import warn
 from ..data.cells import as_text, find_column
-from ..data.examples import as_path, data_table, from_table
+from ..data.examples import Location, as_path, data_table, from_table
 from ..data.labels import as_classes
 from ..data.notation import Notation, present
 from ..data.tables import TableFormat, read_table
@@ -64,7 +64,7 @@ def read_groups(reading: Reading, name: str, id_column: str) -> np.ndarray | Non
 
 # %% ../../nbs/8_app/03wa_side_inputs.ipynb #408c73d0
 def read_opinion(
-    path: str | Path, reading: Reading, rows: np.ndarray, classes: np.ndarray, id_column: str
+    path: Location, reading: Reading, rows: np.ndarray, classes: np.ndarray, id_column: str
 ) -> np.ndarray:
     "(k, len(rows)) scores from a table of probabilities."
     table = read_table(as_path(path, "pred_probs"), (id_column, "id"), TableFormat().beside(reading.format))

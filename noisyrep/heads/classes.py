@@ -97,12 +97,18 @@ def _explanations(
     start = Gaussians.fit(sample, shrinkage, sample.short.best)
     found = explain(start, None if opinion is None else opinion[:, : len(sample.raw)], categories)
     for place, (scorer, noise) in enumerate(found if sample is not design else []):
-        base, penalty = None if scorer.base is None else opinion, scorer.penalty * CONSTANTS.penalty_decay
+        base, penalty = None if scorer.base is None else opinion, scorer.last_penalty
         own = Logistic(design, scorer.weights, scorer.centre, penalty, base)
         found[place] = (
             (own, noise.applied_to(design.short))
             if place
-            else improved(own, noise.applied_to(design.short), least=1)
+            else improved(own, noise.applied_to(design.short), least=1, rounds=1)
+        )
+    if found and found[0][1].sharp and not found[0][1].patterned:
+        scorer, noise = found[0]
+        found[0] = (
+            scorer,
+            replace(noise, sharp=False, errors=2).refitted(scorer.held_out).refitted(scorer.held_out),
         )
     return found
 

@@ -166,6 +166,7 @@ class RobustClassifier(Versioned, ClassifierMixin, BaseEstimator):
             x, labels, duplicates_among(x, labels) if own else np.arange(len(x))
         )
         fitted, n_groups = _fit_in_groups(x, rows, distinct, seed, opinion, own and labels.groups is None)
+        self.choices_: dict[str, Any]
         self._judge = fitted.head  # the one whose folds made the held-out predictions
         if audit is not None:
             fitted = learn_from_audit(fitted, x, rows, distinct, np.bincount(place, audit) > 0)
@@ -221,7 +222,7 @@ class RobustClassifier(Versioned, ClassifierMixin, BaseEstimator):
         self._transition: np.ndarray | sparse.csr_array = pooled
 
     def _from_format_1(self) -> None:
-        state = vars(self)
+        state = self.__dict__
         self.estimator = self.class_weight = None
         if "transition_" in state:
             self._shares = sparse.csr_array(state.pop("transition_"))

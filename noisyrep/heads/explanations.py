@@ -17,16 +17,17 @@ from .em import cross_fitted_em
 from .gaussians import Gaussians
 from .logistic import Logistic
 from .numerics import clearly_better
-from .transition import SYMMETRIC
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #0f895bee
 Explanation = tuple[Logistic, ClassNoise]
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #69789351
-def improved(scorer: Logistic, noise: ClassNoise, least: int = 0) -> Explanation:
+def improved(
+    scorer: Logistic, noise: ClassNoise, least: int = 0, rounds: int = CONSTANTS.rounds
+) -> Explanation:
     "The loop, for as long as it gains a thousandth of what is explained."
     least_gain = CONSTANTS.least_gain * min(max(noise.explained, CONSTANTS.least_gain), 1)
-    return cross_fitted_em(scorer, noise, CONSTANTS.rounds, least, least_gain)
+    return cross_fitted_em(scorer, noise, rounds, least, least_gain)
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #7ca6cf9c
 def _refined(start: Gaussians, noise: ClassNoise, penalty: float) -> Explanation:
@@ -51,12 +52,12 @@ def patterned_mistakes(scorer: Logistic, simple: ClassNoise) -> tuple[Explanatio
     "The explanation, and whether it beats the simple one."
     noise = replace(blaming_labels(simple, scorer.held_out), prior=simple.prior, errors=2)
     for _ in range(CONSTANTS.steps):
-        if (noise := noise.refitted(scorer.held_out)).transition.pooling == SYMMETRIC:
-            break
+        if not (noise := noise.refitted(scorer.held_out)).patterned:
+            return (scorer, noise), False
     if noise.label_rate > CONSTANTS.least_pattern_rate and clearly_better(
         noise.log_likelihood, simple.log_likelihood
     ):
-        return improved(replace(scorer, penalty=scorer.penalty * CONSTANTS.penalty_decay), noise), True
+        return improved(replace(scorer, penalty=scorer.last_penalty), noise), True
     return (scorer, noise), False
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #ea783974
@@ -73,16 +74,20 @@ def _names(scorer: Gaussians, noise: ClassNoise) -> np.ndarray | None:
     return order if gains.sum() > 1.5 * np.linalg.norm(gains) else None
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #aeeaaf49
+def _sharp(scorer: Gaussians, noise: ClassNoise) -> ClassNoise:
+    return replace(blaming_labels(noise, scorer.held_out), sharp=True, mixture=True).refitted(scorer.held_out)
+
+# %% ../../nbs/7_heads/22_explanations.ipynb #4ddef2a6
 def settled_clusters(scorer: Gaussians, noise: ClassNoise) -> tuple[Gaussians, ClassNoise]:
     "Gaussian classes that follow the features, named as the trusted rows suggest."
     for _ in range(CONSTANTS.rounds):
-        start = replace(blaming_labels(noise, scorer.held_out), sharp=True, mixture=True)
-        scorer, noise = cross_fitted_em(scorer, start, CONSTANTS.rounds, least=3)
+        scorer, noise = cross_fitted_em(scorer, noise, CONSTANTS.rounds, least=2)
         if (noise.short.labels.trusted < 0).all() or (order := _names(scorer, noise)) is None:
             break
         scores = scorer.design.scores(weights := scorer.weights[:, order])
         scorer = replace(scorer, weights=weights, scores=scores, held_out=scorer.design.held_out(scores))
-    return scorer, replace(noise, mixture=False)
+        noise = _sharp(scorer, noise)
+    return scorer, noise
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #3e69222f
 def _certainty(scorer: Gaussians | Logistic, noise: ClassNoise) -> float:
@@ -95,20 +100,25 @@ def clusters(
 ) -> tuple[Explanation, bool]:
     "The explanation, and whether it beats the simple one."
     start = Gaussians.fit(plain.design, shrinkage, simple.posterior(plain.scores))
-    settled, noise = settled_clusters(start, symmetric_noise(simple.short, start.held_out))
+    settled, noise = start, _sharp(start, symmetric_noise(simple.short, start.held_out))
+    if (
+        noise.patterned
+        or noise.explained > simple.explained
+        or simple.label_rate < CONSTANTS.least_pattern_rate
+    ):
+        settled, noise = settled_clusters(start, noise)
     distinct = (
         _certainty(settled, noise) > CONSTANTS.least_certainty
         and noise.label_rate > CONSTANTS.least_cluster_rate
     )
-    if not distinct or not (noise.patterned or noise.log_likelihood.sum() > simple.log_likelihood.sum()):
+    if not distinct or not (noise.patterned or noise.explained > simple.explained):
         return (Logistic(settled.design, settled.weights), noise), False
-    noise = noise if noise.patterned else replace(noise, sharp=False, errors=2)
-    scorer, noise = _refined(settled, noise, plain.penalty * CONSTANTS.penalty_decay)
+    scorer, noise = _refined(settled, replace(noise, mixture=False), plain.last_penalty)
     found = min(
         noise.label_rate - CONSTANTS.least_cluster_rate, _certainty(scorer, noise) - _certainty(plain, simple)
     )
     spare, errors = CONSTANTS.allowance * max(0, found) * simple.explained, 0
-    if categories or not noise.sharp:
+    if categories or not noise.patterned:
         spare, errors = 0, 2
     wins = clearly_better(noise.log_likelihood + spare, simple.log_likelihood, errors)
     return (scorer, noise), wins and noise.label_rate > 2 * CONSTANTS.least_cluster_rate

@@ -52,7 +52,8 @@ def choose_features(x: np.ndarray, labels: Labels, folds: np.ndarray, each: Map 
     gammas = CONSTANTS.gammas if x.shape[1] <= CONSTANTS.table_width else CONSTANTS.gammas[:1]
     standardise = spread.max() > 4 * spread.min(initial=np.inf, where=spread > 0)
     if standardise:
-        standardise = not clearly_better(*(own.fit for own in each(trial, (False, True), (0, 0))), errors=1)
+        as_given, standard = each(trial, (False, True), (0, 0))
+        standardise = not clearly_better(as_given.fit, standard.fit, errors=1)
     straight, *bent = each(partial(trial, standardise), (0, *gammas))
     curved = max(bent, key=lambda trial: trial.total)
     margin = CONSTANTS.least_curved_gain * max(0, straight.fit.mean())

@@ -18,7 +18,7 @@ from .design import Design
 from .feature_map import FeatureMap, Map
 from .labels import Labels
 from .numerics import blocks
-from .shortlists import complete_list, shortlist
+from .shortlists import Shortlist, complete_list, shortlist
 
 # %% ../../nbs/7_heads/17_gaussians.ipynb #0b51f8da
 def gaussian_weights(
@@ -47,7 +47,7 @@ def make_design(
     design = Design(features, variances, features.raw(x, each), folds, complete_list(labels), each)
     if labels.k <= CONSTANTS.few_classes:
         return design
-    parts, order = [], np.argsort(folds, kind="stable")
+    parts, order = list[Shortlist](), np.argsort(folds, kind="stable")
     for fold, training in enumerate(design.training):
         members = sparse.csr_array((training[0], (labels.best, np.arange(len(x)))), (labels.k, len(x)))
         moments = members @ design.raw @ features.projection

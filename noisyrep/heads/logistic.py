@@ -46,6 +46,11 @@ class Logistic:
         "(m, n) by each row's own fold."
         return self.design.held_out(self.scores)
 
+    @property
+    def last_penalty(self) -> float:
+        "That of the round which gave these weights."
+        return min(self.penalty * CONSTANTS.penalty_decay, CONSTANTS.penalty)
+
     def retrained(self, noise: ClassNoise, importance: np.ndarray | None = None) -> "Logistic":
         "Some steps down the noisy loss, in which the rows may count unequally."
         design, beta, n = self.design, noise.by_labels.beta, len(self.design.raw)

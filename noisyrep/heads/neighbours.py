@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from sklearn.neighbors import NearestNeighbors
 
 from .labels import Labels
 from .numerics import blocks
@@ -34,26 +35,20 @@ class Space:
         return block.clip(-1e6, 1e6, out=block).astype(np.float32, copy=False)
 
 # %% ../../nbs/7_heads/05_neighbours.ipynb #f89b319b
-def nearest(queries: np.ndarray, points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    "(len(queries), count) the distances of the nearest points, in order, and their positions."
-    halves, parts = np.einsum("ij,ij->i", points, points) / 2, []
-    for rows in blocks(np.arange(len(queries)), len(points)):
-        costs = halves - queries[rows] @ points.T
-        near = np.argpartition(costs, count - 1, axis=1)[:, :count]
-        parts.append(
-            (2 * np.take_along_axis(costs, near, 1) + (queries[rows] ** 2).sum(axis=1)[:, None], near)
-        )
-    squares, near = map(np.vstack, zip(*parts, strict=True))
-    order = np.argsort(squares, axis=1)
-    return np.sqrt(np.take_along_axis(squares, order, 1).clip(1e-12)), np.take_along_axis(near, order, 1)
+def nearest(queries: np.ndarray, points: np.ndarray, count: int) -> np.ndarray:
+    "(len(queries), count) the distances of the nearest points, in order."
+    halves = np.einsum("ij,ij->i", points, points) / 2
+    parts = (halves - queries[rows] @ points.T for rows in blocks(np.arange(len(queries)), 4 * len(points)))
+    costs = np.vstack([np.sort(np.partition(part, count - 1, axis=1)[:, :count]) for part in parts])
+    return np.sqrt((2 * costs + (queries**2).sum(axis=1, keepdims=True)).clip(1e-12))
 
 # %% ../../nbs/7_heads/05_neighbours.ipynb #60218270
 _NEIGHBOURS, _GAP, _PROBES, _BUCKET = 64, 8, 64, 4096
 
 
 def _group_sizes(distances: np.ndarray) -> np.ndarray:
-    "How many neighbours lie before a gap, from distances that begin with the row's own."
-    steps = np.arange(1, distances.shape[1] - 1) * np.diff(np.log(distances[:, 1:]), axis=1)
+    "How many neighbours lie before a gap."
+    steps = np.arange(1, distances.shape[1]) * np.diff(np.log(distances + 1e-6), axis=1)
     largest = steps.max(axis=1)
     return np.where(
         largest > _GAP * (steps.sum(axis=1) - largest) / steps.shape[1] + 1e-3, steps.argmax(axis=1) + 1, 0
@@ -80,10 +75,11 @@ def joined_groups(n: int, *links: Links) -> np.ndarray:
 def _links(space: Space, rows: np.ndarray, count: int, rng: np.random.Generator) -> list[Links]:
     gaps, closest, place = [], [], pd.Index(rows)
     for part in (part for _ in range(1 + (len(rows) > _BUCKET)) for part in _parts(space, rows, rng)):
-        (distances, near), own = nearest(space[part], space[part], count), place.get_indexer(part)
-        inside = (np.arange(count) <= _group_sizes(distances)[:, None]).ravel()
-        closest.append(np.array([own.repeat(2), own[near[:, 1:3]].ravel()]))
-        inside = sparse.csr_array((inside, near.ravel(), count * np.arange(len(part) + 1)))
+        distances, near = NearestNeighbors(n_neighbors=count - 1).fit(space[part]).kneighbors()
+        own = place.get_indexer(part)
+        inside = (np.arange(count - 1) < _group_sizes(distances)[:, None]).ravel()
+        closest.append(np.array([own.repeat(2), own[near[:, :2]].ravel()]))
+        inside = sparse.csr_array((inside, near.ravel(), (count - 1) * np.arange(len(part) + 1)))
         gaps.append(own[np.array(inside.multiply(inside.T).nonzero())])
     return [tuple(np.hstack(pairs)) for pairs in (gaps, closest)]
 
@@ -105,9 +101,9 @@ def find_groups(x: np.ndarray, rows: np.ndarray, labels: Labels) -> np.ndarray |
     space = Space(x, x[rng.permutation(rows)[:1000]])
     probes = space[rng.permutation(rows)[:_PROBES]]
     near = np.hstack(
-        [nearest(probes, space[own], min(count, len(own)))[0] for own in blocks(rows, x.shape[1])]
+        [nearest(probes, space[own], min(count, len(own))) for own in blocks(rows, 4 * x.shape[1])]
     )
-    if (_group_sizes(np.sort(near, axis=1)[:, :count]) > 0).mean() < 0.25:
+    if (_group_sizes(np.sort(near, axis=1)[:, 1:count]) > 0).mean() < 0.25:
         return None
     gaps, closest = _links(space, rows, count, rng)
     if (groups := _small_groups(joined_groups(n, gaps), labels)) is None:
@@ -129,23 +125,24 @@ def find_outliers(x: np.ndarray, rows: np.ndarray, classes: np.ndarray, given: n
     points = (space := Space(x, x[rows[sample[:1000]]]))[rows[sample]]
 
     def remoteness(own: np.ndarray) -> np.ndarray:
-        distances = nearest(space[rows[own]], points, 11)[0]
+        distances = nearest(space[rows[own]], points, 11)
         return np.log(
             np.where(np.isin(own, sample)[:, None], distances[:, 1:], distances[:, :-1]).mean(axis=1)
         )
 
-    middle, upper = np.quantile(remoteness(sample[: 2 * _BATCH]), [0.5, 0.9])
+    middle, upper = np.quantile(remoteness(sample[:_BATCH]), [0.5, 0.9])
     limit = middle + max(_SPREADS * (upper - middle) / 1.28, 0.1)
     members = sparse.csr_array(
         (np.ones(len(sample), np.float32), (classes[sample], np.arange(len(sample)))),
         (classes.max() + 1, len(sample)),
     )
     means = members @ points / members.sum(axis=1).clip(1)[:, None]
-    gaps = (space[rows[own]] - means[classes[own]] for own in blocks(np.arange(len(rows)), x.shape[1]))
+    gaps = (space[rows[own]] - means[classes[own]] for own in blocks(np.arange(len(rows)), 8 * x.shape[1]))
     order = np.argsort(-np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps]))
     for start in range(0, len(rows), _BATCH):
-        found[batch] = remoteness(batch := order[start : start + _BATCH]) > limit
-        if not found[batch].any():
+        batch = order[start : start + _BATCH]
+        found[batch] = remoteness(batch) > limit
+        if found[batch].mean() < 0.02:
             break
     far, agreed = (np.bincount(classes, own & (classes == given)) for own in (found, True))
     return found & (far < 0.1 * agreed + 1)[classes]

@@ -66,7 +66,7 @@ class Candidate(NamedTuple):
         "This one, or one with another scale or map."
         ridge = self.ridge._replace(z=features(x), predicted=scale(self.scale.back(self.ridge.predicted)))
         ridge, noise = cross_fitted_em(
-            ridge, self.noise._replace(values=scale(values)), CONSTANTS.value_rounds
+            ridge, self.noise._replace(values=scale(values)), CONSTANTS.value_rounds, least=1
         )
         rows, held_out = noise.weight > 0, [self.scale(scale.back(ridge.held_out)), self.ridge.held_out]
         new, old = np.log(self.noise.weights(np.array(held_out))[:, rows])
@@ -82,11 +82,11 @@ def choose(
     scale, features = Scale.of(values[ordinary]), stretched_map(x, stretch)
     ridge = Ridge(features(x), folds, np.zeros((folds.max() + 1, len(x))))
     ridge, noise = cross_fitted_em(
-        ridge, HeavyTails(scale(values), weight * ordinary), CONSTANTS.value_rounds
+        ridge, HeavyTails(scale(values), weight * ordinary), CONSTANTS.value_rounds, least=1
     )
     placeholders = frequent[[is_placeholder(value, noise, ridge) for value in scale(frequent)]]
     noise = noise._replace(weight=weight * ~np.isin(values, placeholders))
-    first = Candidate(scale, features, *cross_fitted_em(ridge, noise, CONSTANTS.value_rounds))
+    first = Candidate(scale, features, *cross_fitted_em(ridge, noise, CONSTANTS.value_rounds, least=1))
     best = first.or_better(x, values, scale, stretched_map(x, sizes := x.std(axis=0, dtype=float)))
     low, middle, high = np.quantile(usable := values[noise.weight > 0], [0.25, 0.5, 0.75])
     if low > 0 and middle < (np.sqrt(low * high) + (low + high) / 2) / 2:  # nearer the geometric mean
@@ -136,7 +136,9 @@ def fit_value_head(
 ) -> Fitted:
     "Fit the head for numbers."
     values, sample = np.where(np.isnan(given), trusted, given), slice(CONSTANTS.sample_rows)
-    (scale, features, ridge, _), placeholders = choose(*(a[sample] for a in (x, values, weight, folds)), seed)
+    (scale, features, ridge, _), placeholders = choose(
+        x[sample], values[sample], weight[sample], folds[sample], seed
+    )
     width, checked = CONSTANTS.table_width, ~np.isnan(trusted)
     rows = checked | (np.arange(len(x)) < CONSTANTS.most_cells // max(len(features.projection), width))
     x, given, values, trusted, weight, folds = (a[rows] for a in (x, given, values, trusted, weight, folds))
@@ -145,10 +147,10 @@ def fit_value_head(
     scorer = Ensemble(x if x.shape[1] <= width else None, ridge, spread, ridge.predicted, seed)
     usable, ordinary = weight * ~np.isin(values, placeholders), ~np.isin(values, heaps(values[sample]))
     mixture, shift = Mixture(scale(values), np.nan * weight, usable, ordinary), Shift()
-    scorer, mixture = cross_fitted_em(scorer, mixture, CONSTANTS.value_rounds)
+    scorer, mixture = cross_fitted_em(scorer, mixture, CONSTANTS.value_rounds, least=1)
     if checked.any():
         shift = shift_of(given, trusted, scale.back(mixture.fit.calibrated(*scorer.held_out)[0]))
         known, weight = scale(trusted + shift.bias), np.where(checked[rows], weight, usable)
         mixture = Mixture(np.where(np.isnan(given), known, mixture.given), known, weight, ordinary)
-        scorer, mixture = cross_fitted_em(scorer, mixture, CONSTANTS.value_rounds)
+        scorer, mixture = cross_fitted_em(scorer, mixture, CONSTANTS.value_rounds, least=1)
     return Fitted(scale, features, scorer, mixture, shift, placeholders)

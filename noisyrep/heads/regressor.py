@@ -192,16 +192,6 @@ class RobustRegressor(Versioned, RegressorMixin, BaseEstimator):
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
-    def _from_format_1(self) -> None:
-        if "bias_" in vars(self):
-            self._encoding, self._disputed, nobody = Encoding(), self.flagged_, np.zeros_like(self.flagged_)
-            known = noise_range(self.p_wrong_, self.flagged_, nobody, nobody, self.choices_["informative"])
-            self.suspect_, self.noise_range_, self.noise_basis_ = (
-                known.suspect | self.flagged_,
-                (known.low, known.high),
-                known.basis,
-            )
-
     def fit(
         self,
         X: ArrayLike,  # (n, d) an array, a sparse matrix or a DataFrame; it may have gaps
@@ -280,6 +270,13 @@ class RobustRegressor(Versioned, RegressorMixin, BaseEstimator):
             self.p_wrong_ = np.where(checked | self.flagged_, self.p_wrong_, np.nan)
             self.p_suggested_ = np.where(checked | self.flagged_, self.p_suggested_, np.nan)
         return known
+
+    def _from_format_1(self) -> None:
+        if "bias_" in vars(self):
+            self._encoding, nobody = Encoding(), np.zeros_like(self.flagged_)
+            known = noise_range(self.p_wrong_, self.flagged_, nobody, nobody, self.choices_["informative"])
+            self.noise_range_, self.noise_basis_ = (known.low, known.high), known.basis
+            self.suspect_ = known.suspect | self.flagged_
 
     def predict(
         self,

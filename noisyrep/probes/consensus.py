@@ -55,7 +55,7 @@ def _posterior(fitted: RobustClassifier, votes: Votes, labels: Labels) -> tuple[
 
 
 def _revised(fitted: RobustClassifier, ballot: Ballot, q: np.ndarray, labels: Labels) -> RobustClassifier:
-    new, (given, rows), k = copy(fitted), labels.at_given, labels.k
+    new, rows, k = copy(fitted), np.flatnonzero(labels.given >= 0), labels.k
     own = ballot.classes == labels.given
     new.p_wrong_ = np.where(labels.given >= 0, (q * ~own).sum(axis=0).clip(0, 1), np.nan)
     new.flagged_, new.noise_rate_ = new.p_wrong_ > 0.5, float(new.p_wrong_[rows].mean())
@@ -64,7 +64,7 @@ def _revised(fitted: RobustClassifier, ballot: Ballot, q: np.ndarray, labels: La
     )
     best = np.where(eligible, q, -1).argmax(axis=0), np.arange(q.shape[1])
     new.suggested_, new.p_suggested_ = fitted.classes_[ballot.classes[best]], q[best].clip(0, 1)
-    cells = ballot.classes[:, rows].ravel(), np.tile(given, len(q))
+    cells = ballot.classes[:, rows].ravel(), np.tile(labels.given[rows], len(q))
     counts = sparse.coo_array((q[:, rows].ravel(), cells), (k + 1, k)).tocsr()
     # What fell to no listed class is spread over the others, unless they are so many that it is negligible.
     rest = counts[[k]].toarray() * (1 - np.eye(k)) / (k - 1) if k <= 1000 else sparse.csr_array((k, k))
