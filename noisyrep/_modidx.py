@@ -1641,6 +1641,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'noisyrep.heads.em.cross_fitted_em': ('7_heads/em.html#cross_fitted_em', 'noisyrep/heads/em.py')},
             'noisyrep.heads.explanations': { 'noisyrep.heads.explanations._certainty': ( '7_heads/explanations.html#_certainty',
                                                                                          'noisyrep/heads/explanations.py'),
+                                             'noisyrep.heads.explanations._favoured': ( '7_heads/explanations.html#_favoured',
+                                                                                        'noisyrep/heads/explanations.py'),
                                              'noisyrep.heads.explanations._names': ( '7_heads/explanations.html#_names',
                                                                                      'noisyrep/heads/explanations.py'),
                                              'noisyrep.heads.explanations._refined': ( '7_heads/explanations.html#_refined',

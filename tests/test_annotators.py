@@ -153,7 +153,11 @@ def test_hundreds_of_classes_and_annotators_in_little_memory():
     )
     votes = Votes(rows, who, said, list(map(str, range(crowd))))
     given, fitted = plurality(votes, list(map(str, range(n)))).astype(int), RobustClassifier()
-    fitted.classes_, fitted.choices_ = np.arange(k), {"cluster_trust": 0.0}
+    fitted.classes_, fitted.choices_, fitted.outlier_ = (
+        np.arange(k),
+        {"cluster_trust": 0.0},
+        np.zeros(n, bool),
+    )
     fitted._top_k = TopK.of(rng.dirichlet(np.full(k, 50), n).T)  # the features know nothing
     tracemalloc.start()
     found = find_consensus(fitted, votes, Labels(given, np.full(n, -1), k))

@@ -28,6 +28,7 @@ def test_images_from_fit_to_predict(cli, photos, encoder, tmp_path):
         "p_suggested",
         "flagged",
         "suspect",
+        "outlier",
     ]
     assert labels.flagged.tolist() == ["true"] * 18 + ["false"] * 72
     assert (labels.suggested_label == labels.id.str.extract(r"/(\w+)-")[0]).all()
@@ -64,7 +65,7 @@ def test_label_and_trusted_files(cli, blobs, tmp_path):
     flags = "--labels given.csv --label-column crowd --id-column row --trusted a.csv --trusted b.csv"
     cli("fit", "x.npy", *flags.split(), "--out", "run")
     labels = read(tmp_path / "run/labels.csv").set_index("id")
-    assert labels.loc["0"].tolist() == [given[0], truth[0], "1", "1", "true", "true"]
+    assert labels.loc["0"].tolist() == [given[0], truth[0], "1", "1", "true", "true", "false"]
     assert "1" not in labels.index and (labels.suggested_label == truth[labels.index.astype(int)]).all()
 
 

@@ -106,7 +106,7 @@ def test_no_value_vouches_for_itself_or_its_copy(rng):
 
 
 def test_rows_beyond_those_that_teach_are_judged(monkeypatch, rng):
-    monkeypatch.setattr(regression, "CONSTANTS", replace(regression.CONSTANTS, most_cells=3000 * 128))
+    monkeypatch.setattr(regression, "CONSTANTS", replace(regression.CONSTANTS, most_cells=3000 * 100))
     x, wrong = rng.normal(size=(25_000, 2)), rng.random(25_000) < 0.1
     model = RobustRegressor().fit(x, 5 * x[:, 0] + rng.normal(size=len(x)) + 30 * wrong)
     assert model.choices_["n_fitted"] == 3000 and (model.flagged_ == wrong).mean() > 0.999

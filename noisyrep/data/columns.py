@@ -258,7 +258,11 @@ def _plan(name: str, column: pd.Series, notation: Notation) -> Column:
         values, order = notation.dates(column, found)
         days, lengths = values[np.isfinite(values)], {"hour": 1, "weekday": 7, "month": 365}
         cycles = [
-            own for own in CYCLES if np.ptp(days) > lengths[own] and np.ptp(_cycle_features(days, own)[:, 0])
+            own
+            for own in CYCLES
+            if len(days) >= _FEWEST_ROWS
+            and np.ptp(days) > lengths[own]
+            and np.ptp(_cycle_features(days, own)[:, 0])
         ]
         return Column(name, "date", float(np.median(days)), not read.all(), form=order or "", cycles=cycles)
     return _plan_category(name, column)

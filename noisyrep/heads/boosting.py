@@ -25,7 +25,7 @@ def newton_tree(x: np.ndarray, p: np.ndarray, gradient: np.ndarray, rng: np.rand
     curvature = (p * (1 - p)).sum(axis=0)[rows] + CONSTANTS.least_curvature
     tree = DecisionTreeRegressor(
         max_leaf_nodes=CONSTANTS.leaves,
-        min_samples_leaf=CONSTANTS.leaves,
+        min_samples_leaf=min(CONSTANTS.leaves, len(rows) // CONSTANTS.leaves + 1),
         max_features=0.5,
         random_state=int(rng.integers(2**31)),
     ).fit(x[rows], -CONSTANTS.learning_rate * (gradient[:, rows] / curvature).T, curvature)

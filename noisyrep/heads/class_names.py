@@ -78,7 +78,8 @@ def _spelt_alike(rare: object, common: object) -> bool:
 # %% ../../nbs/7_heads/32_class_names.ipynb #90527f92
 def rare_classes(labels: Labels) -> np.ndarray:
     "(k,) which classes cannot be checked."
-    rare, known = labels.sizes < CONSTANTS.fewest_examples, labels.best >= 0
+    known, fewest = labels.best >= 0, CONSTANTS.fewest_examples
+    rare = labels.sizes < np.clip(np.median(labels.sizes[labels.best[known]]) / 100, fewest, 4 * fewest)
     if labels.groups is None:
         return rare
     pairs = np.unique(labels.groups[known] * labels.k + labels.best[known])

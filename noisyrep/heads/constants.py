@@ -35,6 +35,7 @@ class Constants:
     poolings: tuple[float, ...] = (8, 64, 512)  # in rows: from a strong pattern of mistakes to hardly any
     most_sharpening: float = 4.0  # long tails can make the clusters' temperature absurd
     least_certainty: float = 0.8  # classes that overlap more than this are no clusters
+    clear_certainty: float = 0.97  # and those that overlap less than this need no pattern of mistakes to lead
     least_cluster_rate: float = 0.01  # classes that are not Gaussian mimic this much noise, or twice it
     least_pattern_rate: float = 0.05  # and without clusters to check it, a full matrix mimics this much
     allowance: float = 0.5  # of the noise rate: how much of the labels' likelihood clusters may give up

@@ -31,9 +31,7 @@ def content_order(x: np.ndarray, labels: Labels) -> np.ndarray:
     "An order of the rows that does not depend on the one they came in."
     used = x if labels.weights is None else x[labels.weights > 0]
     span = (top := used.max(axis=0)) - used.min(axis=0)
-    scale = (
-        np.linspace(1, 2, x.shape[1])[np.cumsum(span > 0) - 1] / np.where(span > 0, span, np.inf)
-    ).astype(x.dtype)
+    scale = ((1 + 1 / (1 + np.cumsum(span > 0))) / np.where(span > 0, span, np.inf)).astype(x.dtype)
     gaps = ((x[rows[0] : rows[-1] + 1] - top) * scale for rows in blocks(np.arange(len(x)), 8 * x.shape[1]))
     return np.lexsort(
         (labels.given, labels.trusted, np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps]))

@@ -25,9 +25,9 @@ Explanation = tuple[Logistic, ClassNoise]
 def improved(
     scorer: Logistic, noise: ClassNoise, least: int = 0, rounds: int = CONSTANTS.rounds
 ) -> Explanation:
-    "The loop, for as long as it gains a thousandth of what is explained."
+    "The loop, for as long as it gains a thousandth of what is explained, and one nat in all."
     least_gain = CONSTANTS.least_gain * min(max(noise.explained, CONSTANTS.least_gain), 1)
-    return cross_fitted_em(scorer, noise, rounds, least, least_gain)
+    return cross_fitted_em(scorer, noise, rounds, least, max(least_gain, 1 / len(scorer.design.raw)))
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #7ca6cf9c
 def _refined(start: Gaussians, noise: ClassNoise, penalty: float) -> Explanation:
@@ -95,6 +95,10 @@ def _certainty(scorer: Gaussians | Logistic, noise: ClassNoise) -> float:
     return float(noise.calibration(noise.short, scorer.held_out).max(axis=0).mean())
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #0b7ad751
+def _favoured(scorer: Gaussians | Logistic, noise: ClassNoise) -> bool:
+    return noise.patterned or _certainty(scorer, noise) > CONSTANTS.clear_certainty
+
+# %% ../../nbs/7_heads/22_explanations.ipynb #cff22090
 def clusters(
     plain: Logistic, simple: ClassNoise, shrinkage: float, categories: bool
 ) -> tuple[Explanation, bool]:
@@ -111,14 +115,14 @@ def clusters(
         _certainty(settled, noise) > CONSTANTS.least_certainty
         and noise.label_rate > CONSTANTS.least_cluster_rate
     )
-    if not distinct or not (noise.patterned or noise.explained > simple.explained):
+    if not distinct or not (_favoured(settled, noise) or noise.explained > simple.explained):
         return (Logistic(settled.design, settled.weights), noise), False
     scorer, noise = _refined(settled, replace(noise, mixture=False), plain.last_penalty)
     found = min(
         noise.label_rate - CONSTANTS.least_cluster_rate, _certainty(scorer, noise) - _certainty(plain, simple)
     )
     spare, errors = CONSTANTS.allowance * max(0, found) * simple.explained, 0
-    if categories or not noise.patterned:
+    if categories or not _favoured(scorer, noise):
         spare, errors = 0, 2
     wins = clearly_better(noise.log_likelihood + spare, simple.log_likelihood, errors)
     return (scorer, noise), wins and noise.label_rate > 2 * CONSTANTS.least_cluster_rate
