@@ -1659,6 +1659,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                  'noisyrep/heads/explanations.py'),
                                              'noisyrep.heads.explanations.random_mistakes': ( '7_heads/explanations.html#random_mistakes',
                                                                                               'noisyrep/heads/explanations.py'),
+                                             'noisyrep.heads.explanations.says_something': ( '7_heads/explanations.html#says_something',
+                                                                                             'noisyrep/heads/explanations.py'),
                                              'noisyrep.heads.explanations.settled_clusters': ( '7_heads/explanations.html#settled_clusters',
                                                                                                'noisyrep/heads/explanations.py')},
             'noisyrep.heads.familiarity': { 'noisyrep.heads.familiarity.Familiarity': ( '7_heads/familiarity.html#familiarity',

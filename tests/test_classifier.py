@@ -102,7 +102,8 @@ def test_copies_do_not_vouch_for_each_other():
     x, truth = datasets.load_iris(return_X_y=True)
     given = corrupt(truth, 0.2, np.random.default_rng(0))
     once, thrice = (RobustClassifier().fit(np.tile(x, (n, 1)), np.tile(given, n)) for n in (1, 3))
-    assert once.noise_rate_ > 0.15 and thrice.p_wrong_ == pytest.approx(np.tile(once.p_wrong_, 3))
+    assert once.noise_rate_ == pytest.approx((given != truth).mean(), abs=0.03)
+    assert thrice.p_wrong_ == pytest.approx(np.tile(once.p_wrong_, 3))
 
 
 def test_equal_rows_of_categories_all_count():

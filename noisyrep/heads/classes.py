@@ -15,11 +15,11 @@ from scipy import sparse
 
 from .boosting import Boosting
 from .calibration import Calibration
-from .class_noise import ClassNoise, symmetric_noise
+from .class_noise import ClassNoise, class_shares, symmetric_noise
 from .constants import CONSTANTS
 from .design import Design
 from .em import cross_fitted_em
-from .explanations import Explanation, explain, improved
+from .explanations import Explanation, explain, improved, says_something
 from .feature_choice import choose_features
 from .feature_map import Map, fit_feature_map
 from .folds import stratified_folds
@@ -99,12 +99,12 @@ def _explanations(
     for place, (scorer, noise) in enumerate(found if sample is not design else []):
         base, penalty = None if scorer.base is None else opinion, scorer.last_penalty
         own = Logistic(design, scorer.weights, scorer.centre, penalty, base)
-        found[place] = (
-            (own, noise.applied_to(design.short))
-            if place
-            else improved(own, noise.applied_to(design.short), least=1, rounds=1)
-        )
-    if found and found[0][1].sharp and not found[0][1].patterned:
+        found[place] = own, noise.applied_to(design.short)
+    if sample is not design:
+        scorer, noise = found[0]
+        prior = class_shares(design.short, noise.posterior(scorer.held_out))
+        found[0] = improved(scorer, replace(noise, prior=prior), least=1, rounds=1)
+    if found[0][1].sharp and not found[0][1].patterned:
         scorer, noise = found[0]
         found[0] = (
             scorer,
@@ -119,9 +119,7 @@ def _with_trees(
     share = CONSTANTS.start_share
     half = replace(scorer, weights=share * scorer.weights, centre=share * scorer.centre)
     start = Boosting(scorer.design, x.astype(np.float32, copy=False), half.scores)
-    for _ in range(
-        3
-    ):  # a refit of the noise would restore the linear scores before the trees have their share
+    for _ in range(3):  # the trees get their share before the noise is fitted again
         start = start.retrained(noise)
     boosted, new = cross_fitted_em(start, noise, 2 * CONSTANTS.rounds)
     if not clearly_better(new.log_likelihood - CONSTANTS.least_gain, noise.log_likelihood, errors=1):
@@ -149,9 +147,11 @@ def fit_classes(
     found = _explanations(
         design, shrinkage, None if opinion is None else _in_slots(short, opinion), categories
     )
-    (scorer, best), *rivals = found or [believe_labels(design)]
-    if found and opinion is None and x.shape[1] <= CONSTANTS.table_width and short.complete:
+    (scorer, best), *rivals = found
+    if opinion is None and x.shape[1] <= CONSTANTS.table_width and short.complete:
         scorer, best, trees = _with_trees(x, scorer, best)
+    if not (informative := bool(rivals) or best.sharp or says_something(best)):
+        (scorer, best), trees = believe_labels(design), ()
     scorers, noises = zip((scorer, best), *rivals, strict=True)
     judges = [averaged(scorer, trees), *(averaged(rival) for rival, _ in rivals)]
     with_opinion = [opinion is not None and own.base is not None for own in scorers]
@@ -173,7 +173,7 @@ def fit_classes(
         "cluster_trust": head.trust,
         "radial_features": curved,
         "forest": bool(head.forest),
-        "informative": bool(found),
+        "informative": informative,
         "patterned": best.patterned,
     }
     own = _scored(short, noises, [own.held_out for own in scorers])

@@ -45,16 +45,17 @@ def _try(x: np.ndarray, labels: Labels, folds: np.ndarray, standardise: bool, ga
 # %% ../../nbs/7_heads/21_feature_choice.ipynb #f5968362
 def choose_features(x: np.ndarray, labels: Labels, folds: np.ndarray, each: Map = map) -> Trial:
     "From rows in random order."
+    many, narrow = labels.k > CONSTANTS.few_classes, x.shape[1] <= CONSTANTS.table_width
     rank, k = np.argsort(np.argsort(-labels.sizes, kind="stable")), min(labels.k, CONSTANTS.few_classes)
     rows = np.flatnonzero(rank[labels.best] < k)[: CONSTANTS.sample_rows]
     x, labels = x[rows], Labels(rank[labels.best[rows]], np.full(len(rows), -1), k)
     trial, spread = partial(_try, x, labels, folds[rows]), x.std(axis=0, dtype=np.float64)
-    gammas = CONSTANTS.gammas if x.shape[1] <= CONSTANTS.table_width else CONSTANTS.gammas[:1]
+    gammas = () if many else CONSTANTS.gammas if narrow else CONSTANTS.gammas[:1]
     standardise = spread.max() > 4 * spread.min(initial=np.inf, where=spread > 0)
     if standardise:
         as_given, standard = each(trial, (False, True), (0, 0))
-        standardise = not clearly_better(as_given.fit, standard.fit, errors=1)
+        standardise = not clearly_better(as_given.fit - CONSTANTS.least_evidence / len(x), standard.fit, 1)
     straight, *bent = each(partial(trial, standardise), (0, *gammas))
-    curved = max(bent, key=lambda trial: trial.total)
+    curved = max(bent, key=lambda trial: trial.total, default=straight)
     margin = CONSTANTS.least_curved_gain * max(0, straight.fit.mean())
     return curved if clearly_better(curved.fit - margin, straight.fit, errors=1) else straight
