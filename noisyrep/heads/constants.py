@@ -38,7 +38,7 @@ class Constants:
     clear_certainty: float = 0.97  # and those that overlap less than this need no pattern of mistakes to lead
     least_cluster_rate: float = 0.01  # classes that are not Gaussian mimic this much noise, or twice it
     least_pattern_rate: float = 0.05  # and without clusters to check it, a full matrix mimics this much
-    allowance: float = 0.5  # of the noise rate: how much of the labels' likelihood clusters may give up
+    allowance: float = 0.6  # of the noise rate: how much of the labels' likelihood clusters may give up
     least_evidence: float = 4.0  # in log-likelihood: odds of fifty to one that the features say something
     rival_chance: float = 0.02  # kept for an explanation that lost; too little to flag a row
 

@@ -115,9 +115,8 @@ def clusters(
     if not distinct or not (_favoured(settled, noise) or noise.explained > simple.explained):
         return (Logistic(settled.design, settled.weights), noise), False
     scorer, noise = _refined(settled, replace(noise, mixture=False), plain.last_penalty)
-    found = min(
-        noise.label_rate - CONSTANTS.least_cluster_rate, _certainty(scorer, noise) - _certainty(plain, simple)
-    )
+    certainty = _certainty(scorer, noise)
+    found = min(noise.label_rate - (1 - certainty), certainty - _certainty(plain, simple))
     spare, errors = CONSTANTS.allowance * max(0, found) * simple.explained, 0
     if categories or not _favoured(scorer, noise):
         spare, errors = 0, 2

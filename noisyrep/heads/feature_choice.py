@@ -7,12 +7,14 @@ __all__ = []
 
 # %% ../../nbs/7_heads/21_feature_choice.ipynb #ab70de0b
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from .class_noise import symmetric_noise
 from .constants import CONSTANTS
+from .em import cross_fitted_em
 from .feature_map import Map, fit_feature_map
 from .gaussians import Gaussians, make_design
 from .labels import Labels
@@ -35,10 +37,10 @@ def _try(x: np.ndarray, labels: Labels, folds: np.ndarray, standardise: bool, ga
         [],
     )
     for shrinkage in CONSTANTS.shrinkages:
-        scores = Gaussians.fit(design, shrinkage, design.short.best).held_out
-        fit = symmetric_noise(design.short, scores).refitted(scores).log_likelihood - np.log(
-            labels.shares[labels.best]
-        )
+        start = Gaussians.fit(design, shrinkage, design.short.best)
+        rounds = 2 if len(x) <= CONSTANTS.small_rows else 0
+        noise = cross_fitted_em(start, symmetric_noise(design.short, start.held_out), rounds)[1]
+        fit = noise.log_likelihood - np.log(labels.shares[labels.best])
         trials.append(Trial(fit.sum(), fit, standardise, gamma, shrinkage))
     return max(trials, key=lambda trial: trial.total)
 
@@ -51,11 +53,10 @@ def choose_features(x: np.ndarray, labels: Labels, folds: np.ndarray, each: Map 
     x, labels = x[rows], Labels(rank[labels.best[rows]], np.full(len(rows), -1), k)
     trial, spread = partial(_try, x, labels, folds[rows]), x.std(axis=0, dtype=np.float64)
     gammas = () if many else CONSTANTS.gammas if narrow else CONSTANTS.gammas[:1]
-    standardise = spread.max() > 4 * spread.min(initial=np.inf, where=spread > 0)
-    if standardise:
-        as_given, standard = each(trial, (False, True), (0, 0))
-        standardise = not clearly_better(as_given.fit - CONSTANTS.least_evidence / len(x), standard.fit, 1)
-    straight, *bent = each(partial(trial, standardise), (0, *gammas))
-    curved = max(bent, key=lambda trial: trial.total, default=straight)
+    unlike = spread.max() > 4 * spread.min(initial=np.inf, where=spread > 0)
+    trials = list(each(lambda own: trial(own[1], own[0]), product((0, *gammas), (False, True)[: 1 + unlike])))
+    straight, curved = trials[int(unlike)], max(trials, key=lambda own: own.total)
+    if clearly_better(trials[0].fit, straight.fit, errors=1):
+        straight = trials[0]
     margin = CONSTANTS.least_curved_gain * max(0, straight.fit.mean())
     return curved if clearly_better(curved.fit - margin, straight.fit, errors=1) else straight
