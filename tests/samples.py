@@ -33,3 +33,17 @@ def read_cells(path, expected=()):
 
 def text_of(path, **options):
     return pd.read_csv(path, dtype=str, keep_default_na=False, **options)
+
+
+def mixture(n, shares, noise=0.0, apart=2.0, width=8, seed=0):
+    "Features, given labels and true labels of Gaussian classes with these shares."
+    rng, k = np.random.default_rng(seed), len(shares)
+    truth = rng.choice(k, n, p=shares)
+    x = apart * np.random.default_rng(5).normal(size=(k, width))[truth] + rng.normal(size=(n, width))
+    return x, np.where(rng.random(n) < noise, (truth + rng.integers(1, k, n)) % k, truth), truth
+
+
+def customers():
+    "The same for 90 customers of 12 rows, 30% of whom are mislabelled throughout; and each row's customer."
+    x, given, truth = (own.repeat(12, axis=0) for own in mixture(90, [1 / 3] * 3, 0.3, apart=1, width=30))
+    return x + 0.1 * np.random.default_rng(1).normal(size=x.shape), given, truth, np.arange(90).repeat(12)

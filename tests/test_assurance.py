@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import command
 from safetensors.numpy import load_file
@@ -114,11 +115,15 @@ class OnlyEstimators(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-@pytest.mark.parametrize("name", ["forest", "radial", "many", "regression"])
-def test_estimators_that_users_pickled_predict_as_before(name):
+@pytest.mark.parametrize(
+    "path", ["1/forest", "1/radial", "1/many", "1/regression", "2/boosted", "2/frame", "2/regression"]
+)
+def test_estimators_that_users_pickled_predict_as_before(path):
     "The pickles are never regenerated."
-    stored = Path(__file__).parent / "stored/estimators-1"
+    version, name = path.split("/")
+    stored = Path(__file__).parent / f"stored/estimators-{version}"
     with gzip.open(stored / f"{name}.pickle.gz") as file:
         fitted, expected = OnlyEstimators(file).load(), np.load(stored / "expected.npz")
     predict = fitted.predict if name == "regression" else fitted.predict_proba
-    assert predict(expected[f"{name}_x"]) == pytest.approx(expected[name], abs=1e-4)
+    x = pd.read_csv(stored / "frame.csv") if name == "frame" else expected[f"{name}_x"]
+    assert predict(x) == pytest.approx(expected[name], abs=1e-4)

@@ -253,7 +253,7 @@ def test_unknown_flags_are_refused(options):
         TableFormat(**options)
 
 
-@pytest.mark.parametrize("name", ["run-1-table", "run-6"])
+@pytest.mark.parametrize("name", ["run-1-table", "run-6", "run-7"])
 def test_stored_models_read_tables_as_they_were_fitted_to(name, tmp_path):
     "Never regenerated. The first took 31% for 31, <0.5 for a gap, and the day for the first part of a date."
     folder = shutil.copytree(STORED / name, tmp_path / "run")
@@ -263,6 +263,8 @@ def test_stored_models_read_tables_as_they_were_fitted_to(name, tmp_path):
     )
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
     assert json.loads((folder / "model/model.json").read_text())["format_version"] == int(name[4])
+    embedded = noisyrep.load(folder).predict(folder / "features.npz")  # of the training rows, or the new ones
+    assert embedded.confidence.mean() == pytest.approx(expected.confidence.mean(), abs=0.06)
 
 
 def test_rows_near_their_mean_are_no_totals(tmp_path):

@@ -147,6 +147,12 @@ def test_stored_runs(name, photos, tmp_path):
     Deployed(run, tmp_path).check(data)
 
 
+def test_boosted_trees_class_weights_and_parts_of_dates(tmp_path):
+    run = noisyrep.load(shutil.copytree(STORED / "run-7", tmp_path / "run"))
+    assert run._model.head.boosted
+    Deployed(run, tmp_path).check(pd.read_csv(STORED / "run-7/new.csv").drop(columns="label"))
+
+
 def test_a_trace_that_fixes_the_batch_is_refused():
     class Fixed(torch.nn.Module):
         def forward(self, x):

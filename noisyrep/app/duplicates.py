@@ -76,7 +76,7 @@ def summarise_duplicates(table: pd.DataFrame) -> dict[str, int]:
         first = conflicts.dropna(subset="given_label").drop_duplicates(["group", "given_label"])
         pairs = (" and ".join(own.id[:2]) for _, own in first[:1000].groupby("group"))
         warn(
-            f"{conflicts.group.nunique():,} groups of copies have conflicting labels: {some(pairs, 3)}. "
+            f"Groups of copies with conflicting labels: {conflicts.group.nunique():,} ({some(pairs, 3)}). "
             "Give each group one label."
         )
     return {

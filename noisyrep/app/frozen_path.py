@@ -99,16 +99,19 @@ def warn_of_down_sampling(labels: np.ndarray) -> None:
         )
 
 # %% ../../nbs/8_app/02b_frozen_path.ipynb #c50e9648
-def _refuse_memorised(opinion: np.ndarray, given: np.ndarray, flagged: np.ndarray) -> None:
+def _refuse_memorised(opinion: np.ndarray, given: np.ndarray, judged: RobustClassifier) -> None:
     "A model that was trained on these rows agrees even with the labels that are plainly wrong."
-    if (
-        flagged.sum() >= max(10, 0.02 * len(given))
-        and (opinion.argmax(axis=0) == given)[flagged].mean() > 0.95
-    ):
+    agrees, flagged, fix = opinion.argmax(axis=0) == given, judged.flagged_, "Give held-out probabilities"
+    if flagged.sum() >= max(10, 0.02 * len(given)) and agrees[flagged].mean() > 0.95:
         raise InputError(
             f"--pred-probs agrees with nearly all of the {flagged.sum():,} labels that look wrong, as a "
-            "model does "
-            "that was trained on them. Give probabilities from cross-validation, or leave the flag out."
+            f"model does that was trained on them. {fix}, or leave the flag out."
+        )
+    theirs, ours = (own[given >= 0].mean() for own in (agrees, judged._top_k.classes[:, 0] == given))
+    if theirs > 0.99 and ours < 0.9:
+        warn(
+            f"--pred-probs agrees with {theirs:.1%} of the labels, and the features with {ours:.1%}. "
+            f"If that model was trained on these rows, it hides the wrong labels. {fix}."
         )
 
 # %% ../../nbs/8_app/02b_frozen_path.ipynb #6fdf45f8
@@ -126,7 +129,7 @@ def fit_heads(x: np.ndarray, task: Task) -> tuple[RobustClassifier, RobustClassi
     judged = fitted(x, task.labels, task.audit)
     predicting = judged if len(rows) == len(x) else fitted(x[rows], task.labels[rows])
     if task.opinion is not None:
-        _refuse_memorised(task.opinion, task.labels.given, judged.flagged_)
+        _refuse_memorised(task.opinion, task.labels.given, judged)
         judged = fitted(x, task.labels, task.audit, task.opinion)
         del judged._judge  # which cannot score new rows without that model
     return judged, predicting, rows

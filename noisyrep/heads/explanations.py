@@ -114,7 +114,7 @@ def clusters(
     )
     if not distinct or not (_favoured(settled, noise) or noise.explained > simple.explained):
         return (Logistic(settled.design, settled.weights), noise), False
-    scorer, noise = _refined(settled, replace(noise, mixture=False), plain.last_penalty)
+    scorer, noise = _refined(settled, replace(noise, mixture=False), plain.penalty)
     certainty = _certainty(scorer, noise)
     found = min(noise.label_rate - (1 - certainty), certainty - _certainty(plain, simple))
     spare, errors = CONSTANTS.allowance * max(0, found) * simple.explained, 0
