@@ -4,9 +4,8 @@
 
 `peers` and `alone` score each method without checked labels. `audit` draws 100 rows to check, ten times.
 `coverage` asks how often the range then holds the truth. `verified` counts the errors that people confirmed
-in two published test sets, and `outliers` looks for foreign sentences.
-Sets that a file of results already holds
-are skipped; delete it to measure them again.
+in two published test sets, and `outliers` looks for foreign sentences. Sets that a file of results already
+holds are skipped; delete it to measure them again.
 """
 
 import warnings

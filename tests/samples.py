@@ -44,6 +44,6 @@ def mixture(n, shares, noise=0.0, apart=2.0, width=8, seed=0):
 
 
 def customers():
-    "The same for 90 customers of 12 rows, 30% of whom are mislabelled throughout; and each row's customer."
-    x, given, truth = (own.repeat(12, axis=0) for own in mixture(90, [1 / 3] * 3, 0.3, apart=1, width=30))
-    return x + 0.1 * np.random.default_rng(1).normal(size=x.shape), given, truth, np.arange(90).repeat(12)
+    "The same for 150 customers of 8 rows, 30% of whom are mislabelled throughout; and each row's customer."
+    x, given, truth = (own.repeat(8, axis=0) for own in mixture(150, [1 / 3] * 3, 0.3, apart=1, width=30))
+    return x + 0.1 * np.random.default_rng(1).normal(size=x.shape), given, truth, np.arange(150).repeat(8)

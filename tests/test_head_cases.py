@@ -7,11 +7,13 @@ import sklearn
 from samples import PETS, customers, mixture
 from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, recall_score
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 
 from noisyrep import InputError, RobustClassifier, find_wrong_labels
 
@@ -73,10 +75,42 @@ def test_a_customers_rows_do_not_vouch_for_each_other(named):
     assert f1_score(given != truth, table.flagged) > 0.8
 
 
-def test_junk_is_marked_and_gets_no_fix():
+@pytest.mark.parametrize("seed", [9, 13, 22])
+def test_scores_that_point_away_from_random_labels_are_no_evidence(seed):
+    rng = np.random.default_rng(seed)
+    assert RobustClassifier().fit(rng.normal(size=(600, 8)), rng.integers(3, size=600)).noise_basis_ == "none"
+
+
+def test_few_groups_give_a_wide_range():
+    x, given, truth, owner = customers()
+    low, high = RobustClassifier().fit(x, given, groups=owner).noise_range_
+    assert low < (given != truth).mean() < high and high - low > 0.12
+
+
+def test_groups_beside_rows_that_are_nobodys_neighbour():
+    rng = np.random.default_rng(1)
+    x = np.r_[
+        rng.normal(size=(20, 8)).repeat(4, 0) + 0.1 * rng.normal(size=(80, 8)), 5 * rng.normal(size=(20, 8))
+    ]
+    assert len(RobustClassifier().fit(x, np.r_[np.arange(80) // 4 % 2, np.arange(20) % 2]).p_wrong_) == 100
+
+
+def test_groups_that_leave_nothing_to_judge_by_are_refused():
+    x, given, _, owner = customers()
+    for groups, cause in [
+        (np.where(owner < 130, "unknown", "c"), "'unknown'"),
+        (given, "single group"),
+        ([None] * len(x), "No row"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            RobustClassifier().fit(x, given, groups=groups)
+
+
+@pytest.mark.parametrize("estimator", [None, LogisticRegression()])
+def test_junk_is_marked_and_gets_no_fix(estimator):
     x, given, _ = mixture(600, [1 / 3] * 3, noise=0.1)
     x[:6] = 12 * np.random.default_rng(1).normal(size=(6, 8))
-    fitted = RobustClassifier().fit(x, given)
+    fitted = RobustClassifier(estimator=estimator).fit(x, given)
     assert fitted.outlier_[:6].all() and fitted.outlier_[6:].sum() <= 3
     assert (fitted.suggested_[:6] == given[:6]).all()
 
@@ -106,6 +140,9 @@ def test_a_users_estimator_judges_the_labels_and_predicts():
     fitted = RobustClassifier(estimator=forest).fit(x, PETS[given])
     assert f1_score(given != truth, fitted.flagged_) > 0.95 and fitted.score(x, PETS[truth]) > 0.98
     assert isinstance(fitted.estimator_, RandomForestClassifier) and not hasattr(forest, "classes_")
+    assert fitted.estimator_.classes_.tolist() == PETS.tolist()
+    with pytest.raises(InputError, match="is certain"):
+        RobustClassifier(estimator=DecisionTreeClassifier()).fit(x, given)
     with pytest.raises(InputError, match="CalibratedClassifierCV"):
         RobustClassifier(estimator=LinearSVC()).fit(x, given)
 

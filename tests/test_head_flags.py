@@ -71,7 +71,12 @@ def weak_features_and_good_probabilities():
 
 def test_probabilities_are_matched_by_id_and_by_class():
     p, wrong = weak_features_and_good_probabilities()
-    saved(p.sample(frac=1, random_state=0)[["vole", "id", "hare", "lynx"]], "p.csv", sep=";", decimal=",")
+    table = pd.read_csv("t.csv")
+    saved(table.assign(label=table.label.mask(table.index == 0, "hrae")), "t.csv")
+    p = (0.9 * p[PETS]).assign(id=p.id, yak=0.1)
+    saved(
+        p.sample(frac=1, random_state=0)[["vole", "id", "hare", "yak", "lynx"]], "p.csv", sep=";", decimal=","
+    )
     assert f1_score(wrong, flags("t.csv --pred-probs p.csv")) > 0.93
 
 
@@ -81,6 +86,7 @@ def test_probabilities_are_matched_by_id_and_by_class():
         (lambda p: p.drop(columns="id"), "no column 'id'"),
         (lambda p: p.drop(columns="vole"), "vole"),
         (lambda p: p[:100], "lacks most"),
+        (lambda p: p.assign(id=p.id + 1), "says nothing"),
         (lambda p: p.assign(id=p.id // 2), "several rows"),
         (lambda p: p.assign(hare=p.hare - 3), "softmax"),
     ],
@@ -122,11 +128,18 @@ def test_outliers_are_shown_and_keep_their_labels():
     assert (clean[:6] == PETS[given[:6]]).all() and (clean[6:] == PETS[truth[6:]]).mean() > 0.98
 
 
-def test_a_date_gives_its_hour_and_weekday():
+def test_a_model_of_inputs_that_say_nothing_judges_no_new_label():
+    x, given, _ = mixture(300, [0.5, 0.5], apart=0)
+    run = noisyrep.fit(saved(table_of(x, PETS[given]), "t.csv"), "run")
+    assert run.summary["noise_basis"] == "none" and noisyrep.load("run").predict("t.csv").p_wrong.isna().all()
+
+
+def test_a_date_gives_its_local_hour_and_weekday():
     when = pd.Timestamp("2023-01-01") + pd.to_timedelta(
         np.random.default_rng(0).integers(17_000, size=900), "h"
     )
     table = pd.DataFrame({"when": when, "label": np.where(when.hour < 7, "night", "day")})
     table.loc[when.day_of_week >= 5, "label"] = "weekend"
+    table["when"] = when.astype(str) + np.array(["+09:00", "-08:00"])[np.arange(900) % 2]
     run = noisyrep.fit(saved(table[:700], "t.csv"), "run", test=saved(table[700:], "test.csv"))
     assert run.summary["test_accuracy"] > 0.93

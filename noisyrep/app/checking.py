@@ -61,8 +61,9 @@ def _try_out(model: Any) -> None:
             for array in (forest.threshold, forest.children, forest.votes):
                 array[index.max()]
         lift.centre[forest.column]
+    label = (classes or ["0"])[0] if getattr(model, "informative", True) else None
     with np.errstate(all="ignore"):
-        row = model.predictions(lift.centre[None], np.array(classes[:1] or ["0"], object))
+        row = model.predictions(lift.centre[None], np.array([label], object))
     if row.select_dtypes("number").isna().any(axis=None):
         raise ValueError("it holds values that are not numbers")
 

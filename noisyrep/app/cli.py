@@ -160,6 +160,8 @@ def _findings(summary: dict[str, Any]) -> Iterator[str]:
     yield from _noise(summary)
     if outliers := summary.get("n_outliers"):
         yield f"Outliers, which may belong to no class and get no fix: {outliers:,}"
+    if summary["settings"].get("class_weight") and (metrics := summary.get("metrics")):
+        yield f"Balanced test accuracy, which the class weights aim at: {metrics['balanced_accuracy']:.1%}"
     if bias := summary.get("bias"):
         yield f"Values are too {'high' if bias > 0 else 'low'} by {abs(bias):.4g}, which the model removes"
     if consensus := summary.get("consensus"):
@@ -170,7 +172,7 @@ def _findings(summary: dict[str, Any]) -> Iterator[str]:
     yield from _evidence(summary["evidence"])
     if (copies := summary.get("duplicates")) and copies["n_groups"]:
         yield (
-            f"{copies['n_groups']:,} sets of duplicates: {copies['n_conflicts']:,} with conflicting labels, "
+            f"Sets of duplicates: {copies['n_groups']:,}; {copies['n_conflicts']:,} with conflicting labels, "
             f"{copies['n_leaks']:,} shared with the test data"
         )
     if advice := summary["advice"]:

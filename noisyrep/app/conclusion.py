@@ -101,7 +101,7 @@ def _trial(
 def _what_is_known(
     rows: pd.DataFrame,
     informative: bool,
-    at_random: bool,
+    choices: dict[str, Any],
     found: dict[str, Any],
     without: RobustClassifier | None,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -112,7 +112,8 @@ def _what_is_known(
         checked,
         drawn,
         informative,
-        at_random,
+        not choices.get("patterned", True),
+        choices.get("n_units"),
     )
     if without and without.choices_["informative"]:
         disputed = without.classes_[without._top_k.classes[:, 0]] != rows.given_label.to_numpy(object)
@@ -170,7 +171,7 @@ def conclude(
     rows, known = _what_is_known(
         rows,
         outcome.judged.choices_["informative"] or voted,
-        not (voted or outcome.judged.choices_["patterned"]),
+        {} if voted else outcome.judged.choices_,
         summary["evidence"],
         without,
     )

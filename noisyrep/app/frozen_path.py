@@ -24,6 +24,7 @@ from ..base.ranks import from_first
 from ..heads.class_names import encode_labels
 from ..heads.classifier import RobustClassifier, class_weights
 from ..heads.labels import Labels
+from ..heads.numerics import clearly_better
 from ..heads.predictor import Predictor
 from ..models.stored import StoredNetwork
 from ..noise.down_sampling import balance_labels
@@ -99,8 +100,14 @@ def warn_of_down_sampling(labels: np.ndarray) -> None:
         )
 
 # %% ../../nbs/8_app/02b_frozen_path.ipynb #c50e9648
-def _refuse_memorised(opinion: np.ndarray, given: np.ndarray, judged: RobustClassifier) -> None:
-    "A model that was trained on these rows agrees even with the labels that are plainly wrong."
+def _check_opinion(opinion: np.ndarray, given: np.ndarray, judged: RobustClassifier) -> None:
+    "Refuse scores that do not match the labels, and those that match even the plainly wrong ones."
+    own, shares = opinion[:, given >= 0], np.bincount(given[given >= 0], minlength=len(opinion))
+    p = np.exp(own)
+    if not clearly_better(p[given[given >= 0], np.arange(p.shape[1])], shares @ p / shares.sum()):
+        raise InputError(
+            "--pred-probs says nothing about these labels. Check its ids and the names of its columns."
+        )
     agrees, flagged, fix = opinion.argmax(axis=0) == given, judged.flagged_, "Give held-out probabilities"
     if flagged.sum() >= max(10, 0.02 * len(given)) and agrees[flagged].mean() > 0.95:
         raise InputError(
@@ -129,8 +136,10 @@ def fit_heads(x: np.ndarray, task: Task) -> tuple[RobustClassifier, RobustClassi
     judged = fitted(x, task.labels, task.audit)
     predicting = judged if len(rows) == len(x) else fitted(x[rows], task.labels[rows])
     if task.opinion is not None:
-        _refuse_memorised(task.opinion, task.labels.given, judged)
+        _check_opinion(task.opinion, task.labels.given, judged)
         judged = fitted(x, task.labels, task.audit, task.opinion)
+        if not judged.choices_["opinion"]:
+            warn("The features explain the labels better than --pred-probs does, so they alone judge them.")
         del judged._judge  # which cannot score new rows without that model
     return judged, predicting, rows
 

@@ -45,6 +45,7 @@ class Model:
     id_column: str = "id"
     label_column: str = "label"
     class_weights: list[float] | None = None  # they change what is predicted, and not `p_wrong`
+    informative: bool = True  # whether the inputs said anything about the labels; if not, none is judged
 
     @property
     def predicting(self) -> Predictor:
@@ -91,7 +92,12 @@ class Model:
         columns = {"label": classes[best], "confidence": confidence}
         columns["unfamiliar"] = self.familiarity(x, self.head.linear)
         if labelled:
-            columns |= {"given_label": given, "p_wrong": np.where(index < 0, np.nan, p_wrong[0])}
+            columns |= {
+                "given_label": given,
+                "p_wrong": np.where((index >= 0) & self.informative, p_wrong[0], np.nan),
+            }
+            if not self.informative:
+                warn("The training inputs said nothing about their labels, so these labels cannot be judged.")
         if probabilities:
             columns |= {f"prob_{name}": p for name, p in zip(classes, np.vstack(chances).T, strict=True)}
         return pd.DataFrame(columns)
@@ -120,6 +126,7 @@ class Model:
             "boosted": self.head.boosted,
             "cluster_trust": self.head.trust,
             "class_weights": self.class_weights,
+            "informative": self.informative,
         }
         write_json(folder / "model.json", settings, MODEL_FORMAT)
         (folder / "head.safetensors").write_bytes(
@@ -159,6 +166,7 @@ class Model:
                 settings["id_column"],
                 settings["label_column"],
                 settings.get("class_weights"),
+                settings.get("informative", True),
             )
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(

@@ -122,6 +122,7 @@ def _conclude_classes(
     familiarity = Familiarity.of(sample, fitted.suggested_[sampled], outcome.head.linear, rng)
     columns = settings["id_column"], settings["label_column"]
     model = Model(inputs, task.classes.tolist(), outcome.head, outcome.transition, familiarity, *columns)
+    model = replace(model, informative=fitted.choices_["informative"])
     if task.class_weight:
         model = replace(model, class_weights=task.weights(fitted).tolist())
     fewest = CONSTANTS.fewest_examples * (2 if settings.get("training", {}).get("judge") == "halves" else 1)

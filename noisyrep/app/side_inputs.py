@@ -20,6 +20,7 @@ from ..data.labels import as_classes
 from ..data.notation import Notation, present
 from ..data.tables import TableFormat, read_table
 from ..data.votes import read_annotated
+from ..heads.constants import CONSTANTS
 from ..heads.inputs import as_groups
 from ..heads.predictor import log_shares
 from ..heads.wrong_labels import by_class
@@ -51,7 +52,12 @@ def _group_names(reading: Reading, name: str, id_column: str) -> np.ndarray | No
             )
     if isinstance(data, str | Path) and Path(data).suffix.lower() == ".npz":
         with np.load(Path(data).expanduser()) as arrays:
-            return arrays.get(name)
+            try:
+                return arrays.get(name)
+            except ValueError:
+                raise InputError(
+                    f"{name!r} in {data} holds Python objects. Save it with .astype(str)."
+                ) from None
     return None
 
 # %% ../../nbs/8_app/03wa_side_inputs.ipynb #a2d32f38
@@ -60,7 +66,8 @@ def read_groups(reading: Reading, name: str, id_column: str) -> np.ndarray | Non
     if (names := _group_names(reading, name, id_column)) is None:
         raise InputError(f"Neither the data nor its label file has a column {name!r}. Check --group-column.")
     text = as_text(pd.Series(names.tolist(), dtype=object))
-    return as_groups(text.where(present(text)), len(reading.train.ids))
+    classes = None if reading.decimal else pd.factorize(reading.train.labels)[0]
+    return as_groups(text.where(present(text)), len(reading.train.ids), classes)
 
 # %% ../../nbs/8_app/03wa_side_inputs.ipynb #408c73d0
 def read_opinion(
@@ -79,14 +86,22 @@ def read_opinion(
         )
     names = as_classes(np.array([name.removeprefix("prob_") for name in cells], object), classes.tolist())
     columns = {name: own for name, own in zip(names, cells, strict=True) if name in classes and own != key}
-    if absent := [name for name in classes.tolist() if name not in columns]:
+    sizes = pd.Series(reading.train.labels[rows]).value_counts()
+    common = [name for name in classes.tolist() if sizes.get(name, 0) >= CONSTANTS.fewest_examples]
+    if absent := [name for name in common if name not in columns]:
         raise InputError(
             f"{path} has no column for the classes {some(absent)}. Name a column after each class."
         )
+    read = {
+        own: notation.numbers(cells[own], notation.readings(cells[own]))[0] for own in cells if own != key
+    }
     p = np.column_stack(
-        [notation.numbers(cells[own], notation.readings(cells[own]))[0] for own in columns.values()]
+        [read.pop(columns[name]) if name in columns else np.zeros(len(cells)) for name in classes.tolist()]
     )
-    p = pd.DataFrame(by_class(p, list(columns), classes, len(p)), index).reindex(ids).to_numpy()
+    rest = sum((own for own in read.values() if ((own >= 0) & (own <= 1)).all()), np.zeros(len(p)))
+    if np.allclose(p.sum(axis=1) + rest, 1, atol=0.02):  # the model knows further classes
+        p = (p + 1e-9) / (p + 1e-9).sum(axis=1, keepdims=True)
+    p = pd.DataFrame(by_class(p, classes, classes, len(p)), index).reindex(ids).to_numpy()
     if (missing := np.isnan(p).any(axis=1)).mean() > 0.5:
         raise InputError(
             f"{path} lacks most of the examples, such as {some(ids[missing], 3)}. Check its ids."

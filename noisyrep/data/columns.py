@@ -190,7 +190,7 @@ class Column:
         if self.kind == "number":
             values = self._numbers(column, notation)
         else:
-            values = notation.dates(column, date_readings(column), self.form or None)[0]
+            values = notation.dates(column, date_readings(column, bool(self.cycles)), self.form or None)[0]
         if (gaps := np.isnan(values)).any() and (odd := gaps & notation.present(column)).any():
             cause = f"Column {self.name!r} has {odd.sum():,} values that are not a {self.kind}"
             if odd.sum() > max(1, len(odd) / 2):
@@ -252,7 +252,9 @@ def _plan(name: str, column: pd.Series, notation: Notation) -> Column:
         if read.mean() >= 0.9 and _counts_rows(name, column, values[read]):
             return Column(name, "identifier")
         return _plan_numbers(name, column, values, mark, found.plain)
-    if (read := np.isfinite(values := (found := date_readings(column)).values())).sum() >= 0.9 * count:
+    if (
+        read := np.isfinite(values := (found := date_readings(column, local=True)).values())
+    ).sum() >= 0.9 * count:
         if found.doubtful.any() and np.ptp(values[read]) == 0:
             return Column(name, "constant")
         values, order = notation.dates(column, found)

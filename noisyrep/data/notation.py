@@ -151,9 +151,11 @@ def _days(text: pd.Series, *forms: str) -> np.ndarray:
     return days[codes]
 
 
-def date_readings(column: pd.Series) -> Readings:
-    "With the day first, and with the month first."
+def date_readings(column: pd.Series, local: bool = False) -> Readings:
+    "With the day first, and with the month first. A time with an offset is moved to UTC, unless `local`."
     text = as_text(column)
+    if local:
+        text = text.str.replace(r"(:\d\d(?:\.\d+)?) ?[-+]\d\d(?::?\d\d)?$", r"\1", regex=True)
     iso = _days(text.where(text.str.match(r"\d{4}[-/]\d\d[-/]\d\d"), ""), "ISO8601")
     ways = {order: iso.copy() for order in _ORDERS}
     if (

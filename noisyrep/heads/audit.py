@@ -39,9 +39,11 @@ def _rotated(features: FeatureMap, x: np.ndarray) -> FeatureMap:
     )
 
 # %% ../../nbs/7_heads/26_audit.ipynb #b43ca7c6
-def _logistic(z: np.ndarray, q: np.ndarray, start: np.ndarray | float = 0.0) -> np.ndarray:
+def _logistic(
+    z: np.ndarray, q: np.ndarray, start: np.ndarray | float = 0.0, penalty: float = CONSTANTS.probe_penalty
+) -> np.ndarray:
     "(d, k) weights that, added to the scores `start`, predict the (n, k) targets `q`."
-    ridge = np.append(np.full(z.shape[1] - 1, CONSTANTS.probe_penalty), 0.01).astype(np.float32)[:, None]
+    ridge = np.append(np.full(z.shape[1] - 1, penalty), 0.01).astype(np.float32)[:, None]
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logs = log_softmax(z @ weights + start, axis=1)
@@ -122,7 +124,9 @@ def learn_from_audit(
         return fitted
     q = _posterior(sources, truth, audit)
     q[checked] = truth[checked]
-    correction = features.projection @ _logistic(z, q.astype(np.float32), 0.5 * held_out)
+    correction = features.projection @ _logistic(
+        z, q.astype(np.float32), 0.5 * held_out, CONSTANTS.penalty / 2
+    )
     linear = replace(head.linear, projection=0.5 * head.linear.projection + correction)
     revised = replace(head, linear=linear, forest_weight=0.5 * head.forest_weight, trust=0.0)
     found = score_labels(complete_list(labels), np.exp(held_out.T), q.T)

@@ -22,7 +22,7 @@ from .em import cross_fitted_em
 from .explanations import Explanation, explain, improved, says_something
 from .feature_choice import choose_features
 from .feature_map import Map, fit_feature_map
-from .folds import stratified_folds
+from .folds import content_order, stratified_folds
 from .gaussians import Gaussians, make_design
 from .label_scores import LabelScores, score_labels
 from .labels import Labels
@@ -35,8 +35,10 @@ from .trees import Trees
 # %% ../../nbs/7_heads/23_classes.ipynb #179fb8de
 def prepare(x: np.ndarray, labels: Labels, rng: np.random.Generator, each: Map = map) -> tuple[Design, float]:
     "The design of rows in random order that all have a label, and the shrinkage that suits it."
-    count = 3 if len(x) > CONSTANTS.small_rows * labels.k else 5 if len(x) > CONSTANTS.small_rows else 10
-    folds = stratified_folds(labels.best, labels.groups, count, rng)
+    count, strata = 3 if len(x) > CONSTANTS.small_rows * labels.k else 5, labels.best
+    if len(x) <= CONSTANTS.small_rows:
+        count, strata = 10, strata * len(x) + np.argsort(content_order(x, labels))
+    folds = stratified_folds(strata, labels.groups, count, rng)
     choice = choose_features(x, labels, folds, each)
     features = fit_feature_map(x[: CONSTANTS.search_rows], choice.standardise, choice.gamma)
     return make_design(*features, x, labels, folds, each), choice.shrinkage
@@ -104,7 +106,7 @@ def _explanations(
         scorer, noise = found[0]
         prior = class_shares(design.short, noise.posterior(scorer.held_out))
         found[0] = improved(scorer, replace(noise, prior=prior), least=1, rounds=1)
-    if found[0][1].sharp and not found[0][1].patterned:
+    if found[0][1].sharp and not found[0][1].patterned and len(design.raw) > CONSTANTS.small_rows:
         scorer, noise = found[0]
         found[0] = (
             scorer,
@@ -175,6 +177,7 @@ def fit_classes(
         "forest": bool(head.forest),
         "informative": informative,
         "patterned": best.patterned,
+        "opinion": with_opinion[0],
     }
     own = _scored(short, noises, [own.held_out for own in scorers])
     return Fitted(head, own, chosen, score_others, best.transition.matrix())

@@ -42,18 +42,30 @@ from .neighbours import find_groups, find_outliers
 from .noise_range import NoiseRange, noise_range
 from .numerics import blocks
 from .predictor import log_shares
-from .user_estimator import fitted_copy, held_out_probabilities, probabilities
+from noisyrep.heads.user_estimator import (
+    check_graded,
+    features_if_any,
+    fitted_copy,
+    held_out_probabilities,
+    probabilities,
+)
 
 # %% ../../nbs/7_heads/35_classifier.ipynb #5a42ca14
 def _fit_in_groups(
     x: np.ndarray, rows: np.ndarray, labels: Labels, seed: int, opinion: np.ndarray | None, search: bool
-) -> tuple[Fitted, int]:  # with the number of groups that were found
+) -> tuple[Fitted, dict[str, int]]:  # with the number of groups that were found, and of all independent units
+    def fit(own: Labels, found: int) -> tuple[Fitted, dict[str, int]]:
+        units = len(rows) if own.groups is None else len(np.unique(own.groups))
+        return fit_and_score(x, rows, own, np.random.default_rng(seed), opinion), {
+            "n_groups": found,
+            "n_units": units,
+        }
+
     if search and (groups := find_groups(x, rows, labels)) is not None:
         grouped = replace(labels, groups=merged_groups(labels.groups, groups))
-        fitted = fit_and_score(x, rows, grouped, np.random.default_rng(seed), opinion)
-        if fitted.chosen["informative"]:
-            return fitted, int((np.bincount(groups) > 1).sum())
-    return fit_and_score(x, rows, labels, np.random.default_rng(seed), opinion), 0
+        if (result := fit(grouped, int((np.bincount(groups) > 1).sum())))[0].chosen["informative"]:
+            return result
+    return fit(labels, 0)
 
 # %% ../../nbs/7_heads/35_classifier.ipynb #98a73461
 def class_weights(
@@ -92,7 +104,7 @@ class RobustClassifier(Versioned, ClassifierMixin, BaseEstimator):
     - `noise_rate_`: the expected share of wrong labels, or None
     - `transition_`: the share of each true class (row) that carries each label (column)
     - `class_sizes_`: the expected number of labelled rows in each true class
-    - `estimator_`: with `estimator`, a copy of it that was fitted on the corrected labels, as class indices
+    - `estimator_`: with `estimator`, a copy of it that was fitted on the corrected labels
     - `choices_`: what the head found out about the features, for people to read; its keys may change
     """
 
@@ -134,38 +146,40 @@ class RobustClassifier(Versioned, ClassifierMixin, BaseEstimator):
         check_features(
             x if self.estimator is None else np.zeros((_num_samples(x), 1)), n := len(labels.given)
         )
-        labels = replace(labels, groups=as_groups(groups, n), weights=as_weights(sample_weight, n))
+        labels = replace(
+            labels, groups=as_groups(groups, n, labels.best), weights=as_weights(sample_weight, n)
+        )
         drawn, opinion = audit_mask(audit, labels), None
         if self.estimator is not None:
             rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-            opinion = log_shares(held_out_probabilities(self.estimator, X, labels, rng))
-        self._fit(x if opinion is None else None, classes, labels, opinion, drawn)._say_what_is_known(
-            labels, drawn
-        )
+            opinion = log_shares(held_out_probabilities(self.estimator, X, labels, classes, rng))
+            check_graded(opinion, labels.best, "The estimator", "Choose one with graded probabilities.")
+            x = features_if_any(X)
+        self._fit(x, classes, labels, opinion, drawn, opinion_alone=opinion is not None)
+        self._say_what_is_known(labels, drawn)
         if self.estimator is not None:
-            corrected = np.searchsorted(classes, self.suggested_)
-            corrected = np.where(labels.trusted >= 0, labels.trusted, corrected)
-            self.estimator_ = fitted_copy(
-                self.estimator, X, corrected, np.flatnonzero(labels.best >= 0), labels.weights
-            )
+            corrected = np.where(labels.trusted >= 0, classes[labels.trusted], self.suggested_)
+            rows = np.flatnonzero(labels.best >= 0)
+            self.estimator_ = fitted_copy(self.estimator, X, corrected, rows, labels.weights)
         return self
 
     def _fit(
         self,
-        features: np.ndarray | None,  # without any, the opinion serves as the features
+        features: np.ndarray | None,
         classes: np.ndarray,
         labels: Labels,
         opinion: np.ndarray | None = None,  # (k, n) another model's held-out scores
         audit: np.ndarray | None = None,
+        opinion_alone: bool = False,  # the opinion stands in for the features, which still show outliers
     ) -> Self:
-        x = features if features is not None or opinion is None else (opinion - opinion.mean(axis=0)).T.copy()
+        x = (opinion - opinion.mean(axis=0)).T.copy() if opinion is not None and opinion_alone else features
         assert x is not None
         check_features(x, len(labels.given))
-        seed, own = check_random_state(self.random_state).randint(2**31), features is not None
+        seed, own = check_random_state(self.random_state).randint(2**31), not opinion_alone
         rows, place, distinct = distinct_rows(
             x, labels, duplicates_among(x, labels) if own else np.arange(len(x))
         )
-        fitted, n_groups = _fit_in_groups(x, rows, distinct, seed, opinion, own and labels.groups is None)
+        fitted, counts = _fit_in_groups(x, rows, distinct, seed, opinion, own and labels.groups is None)
         self.choices_: dict[str, Any]
         self._judge = fitted.head  # the one whose folds made the held-out predictions
         if audit is not None:
@@ -173,13 +187,13 @@ class RobustClassifier(Versioned, ClassifierMixin, BaseEstimator):
         found, typos = with_rare_labels(fitted.found, distinct, classes)
         misspelt = np.bincount(distinct.given[typos], minlength=labels.k) == distinct.sizes.clip(1)
         outliers = (
-            find_outliers(x, rows, found.top_k.classes[:, 0], distinct.given)
-            if own
+            find_outliers(features, rows, found.top_k.classes[:, 0], distinct.given)
+            if features is not None
             else np.zeros(len(rows), bool)
         )
         self._head, self.choices_ = (
             fitted.head.adjusted(1, -30 * misspelt),
-            fitted.chosen | {"n_groups": n_groups},
+            fitted.chosen | counts,
         )
         found, labelled, self.classes_ = found[place], labels.given >= 0, classes
         self._top_k: TopK = found.top_k
@@ -192,11 +206,20 @@ class RobustClassifier(Versioned, ClassifierMixin, BaseEstimator):
         changed = ((self.flagged_ | typos[place]) & ~self.outlier_) | ~labelled
         self.suggested_ = classes[np.where(changed, found.rival, labels.given)]
         self.p_suggested_ = np.where(changed, found.p_wrong * found.p_rival, 1 - found.p_wrong).clip(0, 1)
+        self.p_suggested_[self.outlier_ & ~labelled] = np.nan
         return self
 
     def _known(self, disputed: np.ndarray, checked: np.ndarray, audit: np.ndarray) -> NoiseRange:
         at_random = not self.choices_.get("patterned", True)
-        return noise_range(self.p_wrong_, disputed, checked, audit, self.choices_["informative"], at_random)
+        return noise_range(
+            self.p_wrong_,
+            disputed,
+            checked,
+            audit,
+            self.choices_["informative"],
+            at_random,
+            self.choices_.get("n_units"),
+        )
 
     def _say_what_is_known(self, labels: Labels, audit: np.ndarray) -> Self:
         checked = labels.trusted >= 0
@@ -247,7 +270,7 @@ class RobustClassifier(Versioned, ClassifierMixin, BaseEstimator):
     def _blocks(self, X: ArrayLike) -> Iterator[np.ndarray]:
         check_is_fitted(self, "classes_")
         if self.estimator is not None:
-            p = probabilities(self.estimator_, X, len(self.classes_)) * self._weights
+            p = probabilities(self.estimator_, X, self.classes_) * self._weights
             return iter([p / p.sum(axis=1, keepdims=True)])
         x, head = new_features(self, X), self._head.adjusted(1, np.log(self._weights))
         return (head(x[rows]) for rows in blocks(np.arange(len(x)), max(x.shape[1], len(self.classes_))))

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from .duplicates import duplicate_groups
+from .folds import content_order
 from .labels import Labels
 from .neighbours import joined_groups
-from .numerics import blocks
 
 # %% ../../nbs/7_heads/31_distinct.ipynb #e989d814
 def duplicates_among(x: np.ndarray, labels: Labels) -> np.ndarray:
@@ -25,17 +25,6 @@ def duplicates_among(x: np.ndarray, labels: Labels) -> np.ndarray:
     rows = np.flatnonzero(np.isin(copies, pairs[whole] // labels.k))
     copies[rows] = len(x) + pd.factorize(np.array([hash(x[row].tobytes()) for row in rows]))[0]
     return pd.factorize(copies)[0]
-
-# %% ../../nbs/7_heads/31_distinct.ipynb #85045f64
-def content_order(x: np.ndarray, labels: Labels) -> np.ndarray:
-    "An order of the rows that does not depend on the one they came in."
-    used = x if labels.weights is None else x[labels.weights > 0]
-    span = (top := used.max(axis=0)) - used.min(axis=0)
-    scale = ((1 + 1 / (1 + np.cumsum(span > 0))) / np.where(span > 0, span, np.inf)).astype(x.dtype)
-    gaps = ((x[rows[0] : rows[-1] + 1] - top) * scale for rows in blocks(np.arange(len(x)), 8 * x.shape[1]))
-    return np.lexsort(
-        (labels.given, labels.trusted, np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps]))
-    )
 
 # %% ../../nbs/7_heads/31_distinct.ipynb #c6094d45
 def merged_groups(groups: np.ndarray | None, others: np.ndarray) -> np.ndarray:

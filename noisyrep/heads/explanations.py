@@ -96,7 +96,8 @@ def _certainty(scorer: Gaussians | Logistic, noise: ClassNoise) -> float:
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #0b7ad751
 def _favoured(scorer: Gaussians | Logistic, noise: ClassNoise) -> bool:
-    return noise.patterned or _certainty(scorer, noise) > CONSTANTS.clear_certainty
+    small = len(scorer.design.raw) <= CONSTANTS.small_rows
+    return small or noise.patterned or _certainty(scorer, noise) > CONSTANTS.clear_certainty
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #cff22090
 def clusters(
@@ -127,7 +128,9 @@ def clusters(
 def says_something(noise: ClassNoise) -> bool:
     "Whether the held-out scores explain the labels better than chance could."
     labels = noise.short.labels
-    return noise.explained * len(labels.given) >= CONSTANTS.least_evidence * max(1, labels.k / 4)
+    reversed_ = noise.label_rate > 1 - 1 / labels.k and (labels.trusted < 0).all()
+    enough = noise.explained * len(labels.given) >= CONSTANTS.least_evidence * max(1, labels.k / 4)
+    return enough and not reversed_
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #8cf4e29f
 def explain(start: Gaussians, opinion: np.ndarray | None, categories: bool) -> list[Explanation]:

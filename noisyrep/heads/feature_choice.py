@@ -59,4 +59,4 @@ def choose_features(x: np.ndarray, labels: Labels, folds: np.ndarray, each: Map 
     if clearly_better(trials[0].fit, straight.fit, errors=1):
         straight = trials[0]
     margin = CONSTANTS.least_curved_gain * max(0, straight.fit.mean())
-    return curved if clearly_better(curved.fit - margin, straight.fit, errors=1) else straight
+    return curved if clearly_better(curved.fit - margin, straight.fit) else straight

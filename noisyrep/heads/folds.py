@@ -8,6 +8,9 @@ __all__ = []
 # %% ../../nbs/7_heads/06_folds.ipynb #a45ac902
 import numpy as np
 
+from .labels import Labels
+from .numerics import blocks
+
 # %% ../../nbs/7_heads/06_folds.ipynb #806fbe64
 def stratified_folds(
     strata: np.ndarray,  # (n,) rows with equal or similar values are spread over the folds
@@ -21,3 +24,14 @@ def stratified_folds(
     )
     order = np.lexsort((rng.random(len(first)), strata[first]))
     return (np.argsort(order) % count)[place]
+
+# %% ../../nbs/7_heads/06_folds.ipynb #85045f64
+def content_order(x: np.ndarray, labels: Labels) -> np.ndarray:
+    "An order of the rows that does not depend on the one they came in."
+    used = x if labels.weights is None else x[labels.weights > 0]
+    span = (top := used.max(axis=0)) - used.min(axis=0)
+    scale = ((1 + 1 / (1 + np.cumsum(span > 0))) / np.where(span > 0, span, np.inf)).astype(x.dtype)
+    gaps = ((x[rows[0] : rows[-1] + 1] - top) * scale for rows in blocks(np.arange(len(x)), 8 * x.shape[1]))
+    return np.lexsort(
+        (labels.given, labels.trusted, np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps]))
+    )

@@ -21,7 +21,7 @@ from sklearn.utils import check_array
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from ..base.errors import InputError
+from ..base.errors import InputError, some
 from ..data.columns import Column, encode_table, plan_columns
 
 # %% ../../nbs/7_heads/30_inputs.ipynb #d8ab1e4a
@@ -112,15 +112,24 @@ def as_column(values: ArrayLike) -> np.ndarray:
     return column_or_1d(values, warn=True)
 
 # %% ../../nbs/7_heads/30_inputs.ipynb #3fb2117d
-def as_groups(groups: ArrayLike | None, rows: int) -> np.ndarray | None:
+def as_groups(groups: ArrayLike | None, rows: int, classes: np.ndarray | None = None) -> np.ndarray | None:
     "A number for each group. A row without one is alone."
     if groups is None:
         return None
-    if len(codes := pd.factorize(as_column(groups))[0]) != rows:
+    codes, names = pd.factorize(as_column(groups))
+    if len(codes) != rows:
         raise InputError(f"groups has {len(codes)} entries for {rows} rows. Give one for each row.")
-    if not np.ptp(codes := np.where(codes < 0, rows + np.arange(rows), codes)):
+    if not len(names):
+        raise InputError("No row has a group. Fill them in, or give none.")
+    if (sizes := np.bincount(codes[codes >= 0])).max() > 2 / 3 * rows:
         raise InputError(
-            "All rows are in one group, so none is left to judge it by. Give smaller groups, or none."
+            f"{sizes.max():,} of the {rows:,} rows are in one group, {some(names[[sizes.argmax()]])}, so "
+            "too few are left to judge it by. Give smaller groups, and an empty cell where there is none."
+        )
+    codes = np.where(codes < 0, rows + np.arange(rows), codes)
+    if classes is not None and (pd.Series(codes).groupby(classes).transform("nunique") == 1).mean() > 0.5:
+        raise InputError(
+            "Most classes lie in a single group, so no other can judge them. Give smaller groups, or none."
         )
     return codes
 

@@ -79,7 +79,9 @@ def _links(space: Space, rows: np.ndarray, count: int, rng: np.random.Generator)
         own = place.get_indexer(part)
         inside = (np.arange(count - 1) < _group_sizes(distances)[:, None]).ravel()
         closest.append(np.array([own.repeat(2), own[near[:, :2]].ravel()]))
-        inside = sparse.csr_array((inside, near.ravel(), (count - 1) * np.arange(len(part) + 1)))
+        inside = sparse.csr_array(
+            (inside, near.ravel(), (count - 1) * np.arange(len(part) + 1)), (len(part),) * 2
+        )
         gaps.append(own[np.array(inside.multiply(inside.T).nonzero())])
     return [tuple(np.hstack(pairs)) for pairs in (gaps, closest)]
 
@@ -107,7 +109,7 @@ def find_groups(x: np.ndarray, rows: np.ndarray, labels: Labels) -> np.ndarray |
         return None
     gaps, closest = _links(space, rows, count, rng)
     if (groups := _small_groups(joined_groups(n, gaps), labels)) is None:
-        return None
+        return _small_groups(joined_groups(n, closest), labels)
     alike = labels.given[closest[0]] == labels.given[closest[1]]
     whole = _small_groups(joined_groups(n, gaps, (closest[0][alike], closest[1][alike])), labels)
     return groups if whole is None else whole
@@ -126,12 +128,11 @@ def find_outliers(x: np.ndarray, rows: np.ndarray, classes: np.ndarray, given: n
 
     def remoteness(own: np.ndarray) -> np.ndarray:
         distances = nearest(space[rows[own]], points, 11)
-        return np.log(
-            np.where(np.isin(own, sample)[:, None], distances[:, 1:], distances[:, :-1]).mean(axis=1)
-        )
+        return np.where(np.isin(own, sample)[:, None], distances[:, 1:], distances[:, :-1]).mean(axis=1)
 
-    middle, upper = np.quantile(remoteness(sample[:_BATCH]), [0.5, 0.9])
-    limit = middle + max(_SPREADS * (upper - middle) / 1.28, 0.1)
+    middle, upper = np.quantile(remoteness(sample[: 2 * _BATCH]), [0.5, 0.9])
+    strangers = np.sqrt(2 * points.var(axis=0).sum())  # the distance between two random rows
+    limit = max(middle + _SPREADS * (upper - middle) / 1.28, 1.1 * middle, strangers / 2)
     members = sparse.csr_array(
         (np.ones(len(sample), np.float32), (classes[sample], np.arange(len(sample)))),
         (classes.max() + 1, len(sample)),

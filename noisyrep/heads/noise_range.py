@@ -38,6 +38,7 @@ def noise_range(
     audit: np.ndarray,  # (n,) whether it was drawn at random, with or without an answer
     informative: bool,  # whether the inputs say anything about the labels
     at_random: bool = False,  # whether the mistakes that were found have no pattern
+    units: int | None = None,  # how many of the rows are independent, if they come in groups
 ) -> NoiseRange:
     "The range of the noise rate, and the suspects."
     rows, suspect = np.flatnonzero(~np.isnan(p_wrong)), checked & (p_wrong > 0.5)
@@ -54,4 +55,7 @@ def noise_range(
     if informative:
         ranked = rows[np.argsort(-p, kind="stable")][: (p > 0).sum()]
         suspect[ranked[: max((p > 0.5).sum(), int(np.ceil(max(ends) * len(rows) - 1e-6)))]] = True
-    return NoiseRange(basis, float(min(ends)), float(max(ends)), suspect)
+    rate = p.mean() * (basis == "model")
+    error = 1.96 * np.sqrt(rate * (1 - rate) / min(units or len(p), len(p)))
+    low, high = min(*ends, rate - error if error else 1), max(*ends, rate + error)
+    return NoiseRange(basis, float(max(low, 0)), float(min(high, 1)), suspect)

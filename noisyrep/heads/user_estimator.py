@@ -14,7 +14,9 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
 from ..base.errors import InputError
+from ..base.progress import warn
 from .folds import stratified_folds
+from .inputs import Encoding
 from .labels import Labels
 
 # %% ../../nbs/7_heads/34_user_estimator.ipynb #479b715b
@@ -24,25 +26,48 @@ def fitted_copy(
     "A copy of the estimator, fitted on some rows."
     if not hasattr(estimator, "predict_proba"):
         raise InputError(
-            f"{estimator} has no predict_proba. Wrap it in CalibratedClassifierCV, or choose another."
+            f"{type(estimator).__name__} has no predict_proba. Wrap it in CalibratedClassifierCV."
         )
     if weights is not None and not has_fit_parameter(estimator, "sample_weight"):
         raise InputError(
-            f"{estimator} takes no sample_weight. Leave the weights out, or choose another estimator."
+            f"{type(estimator).__name__} takes no sample_weight. Leave them out, or choose another."
         )
     options = {} if weights is None else {"sample_weight": weights[rows]}
     return clone(estimator).fit(_safe_indexing(X, rows), y[rows], **options)
 
 # %% ../../nbs/7_heads/34_user_estimator.ipynb #be71ce68
-def probabilities(model: Any, X: Any, k: int) -> np.ndarray:
+def probabilities(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
     "(n, k) also if the model has not seen every class."
-    return model.predict_proba(X) @ (model.classes_[:, None] == np.arange(k))
+    return model.predict_proba(X) @ (model.classes_[:, None] == classes)
 
 # %% ../../nbs/7_heads/34_user_estimator.ipynb #567481fc
-def held_out_probabilities(estimator: Any, X: Any, labels: Labels, rng: np.random.Generator) -> np.ndarray:
+def held_out_probabilities(
+    estimator: Any, X: Any, labels: Labels, classes: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     "(n, k) each row's from a copy that never saw it, or its group."
     folds, p = stratified_folds(labels.best, labels.groups, 5, rng), np.empty((len(labels.best), labels.k))
     for fold in range(folds.max() + 1):
-        model = fitted_copy(estimator, X, labels.best, np.flatnonzero((folds != fold) & (labels.best >= 0)))
-        p[folds == fold] = probabilities(model, _safe_indexing(X, np.flatnonzero(folds == fold)), labels.k)
+        model = fitted_copy(
+            estimator, X, classes[labels.best], np.flatnonzero((folds != fold) & (labels.best >= 0))
+        )
+        p[folds == fold] = probabilities(model, _safe_indexing(X, np.flatnonzero(folds == fold)), classes)
     return p
+
+# %% ../../nbs/7_heads/34_user_estimator.ipynb #c12639bd
+def check_graded(opinion: np.ndarray, labels: np.ndarray, source: str, fix: str) -> None:
+    "Refuse (k, n) held-out scores that are certain where they dispute the labels."
+    disputed = (opinion.argmax(axis=0) != labels) & (labels >= 0)
+    certainty = np.median(opinion.max(axis=0)[disputed]) if disputed.any() else -np.inf
+    cause = "certain even where it disagrees with the labels, so its own mistakes"
+    if disputed.mean() > 0.01 and certainty > np.log(0.9999):
+        raise InputError(f"{source} is {cause} would be flagged. {fix}")
+    if certainty > np.log(0.99):
+        warn(f"{source} is nearly {cause} may be flagged. {fix}")
+
+# %% ../../nbs/7_heads/34_user_estimator.ipynb #0cf672b3
+def features_if_any(X: Any) -> np.ndarray | None:
+    "The head's own encoding of `X`, if it has one."
+    try:
+        return Encoding.of(X)(X)
+    except (ValueError, TypeError):
+        return None

@@ -16,11 +16,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..base.errors import InputError, some
-from ..base.progress import warn
 from .class_names import audit_mask, encode_labels
 from .classifier import RobustClassifier
 from .inputs import Encoding, as_column, as_groups
 from .predictor import log_shares
+from .user_estimator import check_graded
 
 # %% ../../nbs/7_heads/36_wrong_labels.ipynb #ccff7ee1
 def ranked_labels(fitted: RobustClassifier, given: np.ndarray, ids: ArrayLike) -> pd.DataFrame:
@@ -37,6 +37,7 @@ def ranked_labels(fitted: RobustClassifier, given: np.ndarray, ids: ArrayLike) -
             "outlier": fitted.outlier_,
         }
     )
+    table["suggested_label"] = table.suggested_label.mask(table.outlier & table.given_label.isna())
     return table.sort_values("p_wrong", ascending=False, kind="stable", ignore_index=True)
 
 # %% ../../nbs/7_heads/36_wrong_labels.ipynb #ea6f3038
@@ -52,7 +53,8 @@ def by_class(pred_probs: ArrayLike, names: ArrayLike | None, classes: np.ndarray
     whole = p[~np.isnan(p).any(axis=1)]
     if not (len(whole) and np.all(whole >= -1e-6) and np.allclose(whole.sum(axis=1), 1, atol=0.02)):
         raise InputError(
-            "Each row of pred_probs must be non-negative and sum to 1. For logits, apply softmax first."
+            "Each row of pred_probs must be non-negative and sum to 1. "
+            "Apply softmax to logits, and divide percentages by 100."
         )
     if names is None:  # integer labels may skip some of the model's classes
         names = (
@@ -65,22 +67,6 @@ def by_class(pred_probs: ArrayLike, names: ArrayLike | None, classes: np.ndarray
             "Pass the name of each column as classes=."
         )
     return p[:, index.get_indexer(classes.astype(object))].clip(0)
-
-# %% ../../nbs/7_heads/36_wrong_labels.ipynb #74e2b11f
-def _check_graded(opinion: np.ndarray, labels: np.ndarray) -> None:
-    disputed = opinion.argmax(axis=0) != labels
-    certainty = np.median(opinion.max(axis=0)[disputed]) if disputed.any() else -np.inf
-    fix = "Pass features= as well, or use a model that gives graded probabilities."
-    if disputed.mean() > 0.01 and certainty > np.log(0.9999):
-        raise InputError(
-            "pred_probs is certain even where it disagrees with the labels, so its own mistakes would be "
-            f"flagged. {fix}"
-        )
-    if certainty > np.log(0.99):
-        warn(
-            "pred_probs is nearly certain even where it disagrees with the labels, so the model's own "
-            f"mistakes may be flagged. {fix}"
-        )
 
 # %% ../../nbs/7_heads/36_wrong_labels.ipynb #598d2020
 def find_wrong_labels(
@@ -111,16 +97,18 @@ def find_wrong_labels(
     judged = np.ones(rows, bool) if p is None or features is not None else ~np.isnan(p).any(axis=1)
     opinion = None if p is None else log_shares(np.nan_to_num(p[judged], nan=1 / labels.k))
     labels, given, ids = (
-        replace(labels, groups=as_groups(groups, rows))[judged],
+        replace(labels, groups=as_groups(groups, rows, labels.best))[judged],
         as_column(y),
         np.asarray(ids),
     )
     if features is None and opinion is None:
         raise InputError("There is nothing to judge the labels by. Pass features= or pred_probs=.")
     if features is None and opinion is not None:
-        _check_graded(opinion, labels.best)
+        check_graded(opinion, labels.best, "pred_probs", "Pass features= as well, or graded probabilities.")
     x = None if features is None else Encoding.of(features)(features)
-    fitted = RobustClassifier(random_state)._fit(x, names, labels, opinion, drawn[judged])
+    fitted = RobustClassifier(random_state)._fit(
+        x, names, labels, opinion, drawn[judged], opinion_alone=x is None
+    )
     if features is None and not fitted.choices_["informative"] and rows >= 100:
         raise InputError(
             "pred_probs says nothing about these labels. Check that its rows are in the order of y, "
