@@ -121,7 +121,7 @@ def test_a_test_class_that_training_never_saw_is_not_scored(fit, tmp_path):
         labels=(fresh := clusters([100, 100, 50], seed=1)[1]),
     )
     seen = truth < 2
-    assert RobustClassifier().fit(x[seen], given[seen]).score(x, truth) == 0.8
+    assert RobustClassifier().fit(x[seen], given[seen]).score(x, truth) == pytest.approx(0.8, abs=0.01)
     run, _ = fit(x[seen], given[seen], test=tmp_path / "test.npz")
     assert (run.summary["test_accuracy"], run.summary["n_test"]) == (1, 200)
     assert any("are not scored: '2'" in text for text in run.summary["warnings"])

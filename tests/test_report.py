@@ -61,7 +61,7 @@ def written(path, *inputs):
 def test_the_report_shows_the_run(browser, photos, encoder, tmp_path):
     run = noisyrep.fit(photos, tmp_path / "run", encoder=encoder)
     page = opened(browser, run.report)
-    assert page.inner_text("#noise-rate") == f"{run.summary['noise_rate']:.1%}"
+    assert page.inner_text("#noise-rate") == "{:.1%} to {:.1%}".format(*run.summary["noise_range"])
     assert page.locator(".heat tr", has=page.locator("[scope=row][title=red]")).locator(
         "td"
     ).all_inner_texts() == ["", "20", "80"]

@@ -55,6 +55,7 @@ def judge_halves(
     pooled._count(parts[0]._counts + parts[1]._counts)
     pooled.noise_rate_ = float(np.nansum(pooled.p_wrong_) / max(1, (labels.given >= 0).sum()))
     pooled.choices_ = {name: max(part.choices_[name] for part in parts) for name in parts[0].choices_}
+    pooled.choices_ |= {name: sum(part.choices_[name] for part in parts) for name in ("n_groups", "n_units")}
     if sum(part.choices_["informative"] for part in parts) == 1:
         pooled.noise_rate_ = next(part.noise_rate_ for part in parts if part.choices_["informative"])
         warn(

@@ -66,7 +66,7 @@ def read_groups(reading: Reading, name: str, id_column: str) -> np.ndarray | Non
     if (names := _group_names(reading, name, id_column)) is None:
         raise InputError(f"Neither the data nor its label file has a column {name!r}. Check --group-column.")
     text = as_text(pd.Series(names.tolist(), dtype=object))
-    classes = None if reading.decimal else pd.factorize(reading.train.labels)[0]
+    classes = None if reading.format.quantities else pd.factorize(reading.train.labels)[0]
     return as_groups(text.where(present(text)), len(reading.train.ids), classes)
 
 # %% ../../nbs/8_app/03wa_side_inputs.ipynb #408c73d0

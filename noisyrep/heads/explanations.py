@@ -113,9 +113,14 @@ def clusters(
         _certainty(settled, noise) > CONSTANTS.least_certainty
         and noise.label_rate > CONSTANTS.least_cluster_rate
     )
+    scorer, gaussian = Logistic(settled.design, settled.weights), replace(noise, mixture=False)
     if not distinct or not (_favoured(settled, noise) or noise.explained > simple.explained):
-        return (Logistic(settled.design, settled.weights), noise), False
-    scorer, noise = _refined(settled, replace(noise, mixture=False), plain.penalty)
+        return (scorer, noise), False
+    refined = _refined(settled, gaussian, plain.penalty)
+    if clearly_better(noise.log_likelihood, refined[1].log_likelihood):
+        scorer, noise = replace(scorer, centre=noise.by_labels.beta * settled.weights), gaussian
+    else:
+        scorer, noise = refined
     certainty = _certainty(scorer, noise)
     found = min(noise.label_rate - (1 - certainty), certainty - _certainty(plain, simple))
     spare, errors = CONSTANTS.allowance * max(0, found) * simple.explained, 0

@@ -27,7 +27,7 @@ def sampling_order(labels: Labels, rng: np.random.Generator) -> np.ndarray:
     groups = np.arange(len(labels.given)) if labels.groups is None else labels.groups
     rows = np.flatnonzero((labels.best >= 0) & (True if labels.weights is None else labels.weights > 0))
     groups = pd.factorize(groups[rows])[0]
-    luck = rng.random(len(rows))[groups]
+    luck = (rng if len(rows) > CONSTANTS.small_rows else np.random.default_rng(0)).random(len(rows))[groups]
     early = (labels.trusted[rows] >= 0) | (luck * labels.sizes[labels.best[rows]] < CONSTANTS.rows_per_class)
     return rows[np.lexsort((luck, np.bincount(groups, early)[groups] == 0))]
 
