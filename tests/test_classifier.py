@@ -120,11 +120,11 @@ def test_misspelt_trusted_rows_are_refused(blobs, trusted, message):
         RobustClassifier().fit(blobs[0], blobs[2], trusted=trusted)
 
 
-def test_the_seed_decides_the_result_and_inputs_stay_untouched(blobs):
+def test_small_data_gives_one_result_and_inputs_stay_untouched(blobs):
     x, _, given = blobs
     before = x.copy()
     first, again, other = (RobustClassifier(seed).fit(x, given).p_wrong_ for seed in (1, 1, 2))
-    assert (first == again).all() and (first != other).any() and (x == before).all()
+    assert (first == again).all() and (first == other).all() and (x == before).all()
 
 
 @pytest.mark.parametrize("kind", [list, pd.Series, pd.Categorical, lambda y: pd.Series(y, dtype="string")])

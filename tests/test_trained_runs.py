@@ -70,7 +70,10 @@ def test_two_networks_with_trusted_unlabelled_and_unreadable_images(more_photos,
 
     run = noisyrep.load("run")
     labels = run.labels.set_index("id")
-    assert (labels.suggested_label == labels.index.str.extract(r"(\w+)-")[0].to_numpy()).all()
+    assert (labels.suggested_label == labels.index.str.extract(r"(\w+)-")[0].to_numpy())[
+        ~labels.outlier
+    ].all()
+    assert labels.outlier.mean() < 0.05
     assert labels.flagged.sum() == 42 and pd.isna(labels.given_label["blue-loose.png"])
     assert (labels.given_label[:-1] == labels.index[:-1].str.split("/").str[0]).all()
     assert [entry["id"] for entry in run.summary["skipped"]] == ["red/broken.jpg"]

@@ -38,7 +38,7 @@ def _try(x: np.ndarray, labels: Labels, folds: np.ndarray, standardise: bool, ga
     )
     for shrinkage in CONSTANTS.shrinkages:
         start = Gaussians.fit(design, shrinkage, design.short.best)
-        rounds = 2 if len(x) <= CONSTANTS.small_rows else 0
+        rounds = int(len(x) <= CONSTANTS.small_rows)
         noise = cross_fitted_em(start, symmetric_noise(design.short, start.held_out), rounds)[1]
         fit = noise.log_likelihood - np.log(labels.shares[labels.best])
         trials.append(Trial(fit.sum(), fit, standardise, gamma, shrinkage))
@@ -58,5 +58,5 @@ def choose_features(x: np.ndarray, labels: Labels, folds: np.ndarray, each: Map 
     straight, curved = trials[int(unlike)], max(trials, key=lambda own: own.total)
     if clearly_better(trials[0].fit, straight.fit, errors=1):
         straight = trials[0]
-    margin = CONSTANTS.least_curved_gain * max(0, straight.fit.mean())
-    return curved if clearly_better(curved.fit - margin, straight.fit) else straight
+    margin = CONSTANTS.least_curved_gain * max(0, straight.fit.mean()) + 3 * CONSTANTS.least_evidence / len(x)
+    return curved if clearly_better(curved.fit - margin, straight.fit, errors=1) else straight

@@ -52,7 +52,7 @@ class Transition:
         sizes = np.maximum(short.by_slot(self.counts.sum(axis=1)) - own, 0)
         evidence = (seen + pooled.astype(np.float32)[place]) / (sizes + self.pooling)
         evidence[:, labels.given < 0] = 1  # a missing label favours no class
-        evidence[:, labels.trusted >= 0] *= short.best[:, labels.trusted >= 0] + 1e-12
+        evidence[:, labels.trusted >= 0] *= short.best[:, labels.trusted >= 0] + 1e-4  # reviewers slip too
         return evidence
 
 # %% ../../nbs/7_heads/13_transition.ipynb #527b6da7

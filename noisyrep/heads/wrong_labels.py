@@ -37,7 +37,6 @@ def ranked_labels(fitted: RobustClassifier, given: np.ndarray, ids: ArrayLike) -
             "outlier": fitted.outlier_,
         }
     )
-    table["suggested_label"] = table.suggested_label.mask(table.outlier & table.given_label.isna())
     return table.sort_values("p_wrong", ascending=False, kind="stable", ignore_index=True)
 
 # %% ../../nbs/7_heads/36_wrong_labels.ipynb #ea6f3038
