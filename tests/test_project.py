@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from conftest import ROOT
 
 BIN = Path(sys.executable).parent
 
@@ -75,7 +76,7 @@ class Page(HTMLParser):
 def test_the_docs_site_builds_whole_and_loads_nothing_from_elsewhere(tool, checkout_copy):
     tool("quarto")
     copy = checkout_copy()
-    run("nbdev-docs", "--n-workers", "0", cwd=copy)
+    run(ROOT / "scripts/docs", cwd=copy)
 
     pages = {path.resolve(): Page(path) for path in (copy / "_docs").rglob("*.html")}
     assert len(pages) == len(list(copy.glob("nbs/**/*.ipynb")))

@@ -25,7 +25,7 @@ jobs:
           NOISYREP_DOWNLOADS: "1"
       - name: Build the site
         if: github.event_name == 'push'
-        run: source .venv/bin/activate && nbdev-docs --n-workers 0
+        run: source .venv/bin/activate && scripts/docs
       - uses: actions/upload-pages-artifact@v3
         if: github.event_name == 'push'
         with:

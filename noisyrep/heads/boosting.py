@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
 
 from .class_noise import ClassNoise
@@ -28,7 +29,10 @@ def newton_tree(x: np.ndarray, p: np.ndarray, gradient: np.ndarray, rng: np.rand
         min_samples_leaf=min(CONSTANTS.leaves, len(rows) // CONSTANTS.leaves + 1),
         max_features=0.5,
         random_state=int(rng.integers(2**31)),
-    ).fit(x[rows], -CONSTANTS.learning_rate * (gradient[:, rows] / curvature).T, curvature)
+    )
+    steps = -CONSTANTS.learning_rate * (gradient[:, rows] / curvature).T
+    with config_context(skip_parameter_validation=True):  # the checks take longer than a small tree
+        tree.fit(np.asarray(x[rows], np.float32), steps, curvature, check_input=False)
     return Trees.of([tree.tree_])
 
 # %% ../../nbs/7_heads/19_boosting.ipynb #111ad55c

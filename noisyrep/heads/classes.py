@@ -19,7 +19,7 @@ from .class_noise import ClassNoise, class_shares, symmetric_noise
 from .constants import CONSTANTS
 from .design import Design
 from .em import cross_fitted_em
-from .explanations import Explanation, explain, improved, says_something
+from .explanations import Explanation, certainty, explain, improved, says_something
 from .feature_choice import choose_features
 from .feature_map import Map, fit_feature_map
 from .folds import content_order, stratified_folds
@@ -118,6 +118,10 @@ def _explanations(
 def _with_trees(
     x: np.ndarray, scorer: Logistic, noise: ClassNoise
 ) -> tuple[Logistic, ClassNoise, tuple[Trees, ...]]:
+    if 1 - certainty(scorer, noise) < (1 - CONSTANTS.clear_certainty) * (
+        1 - noise.prior.max()
+    ) and says_something(noise):
+        return scorer, noise, ()
     share = CONSTANTS.start_share
     half = replace(scorer, weights=share * scorer.weights, centre=share * scorer.centre)
     start = Boosting(scorer.design, x.astype(np.float32, copy=False), half.scores)

@@ -90,14 +90,14 @@ def settled_clusters(scorer: Gaussians, noise: ClassNoise) -> tuple[Gaussians, C
     return scorer, noise
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #3e69222f
-def _certainty(scorer: Gaussians | Logistic, noise: ClassNoise) -> float:
+def certainty(scorer: Gaussians | Logistic, noise: ClassNoise) -> float:
     "The accuracy that the model expects of itself."
     return float(noise.calibration(noise.short, scorer.held_out).max(axis=0).mean())
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #0b7ad751
 def _favoured(scorer: Gaussians | Logistic, noise: ClassNoise) -> bool:
     small = len(scorer.design.raw) <= CONSTANTS.small_rows
-    return small or noise.patterned or _certainty(scorer, noise) > CONSTANTS.clear_certainty
+    return small or noise.patterned or certainty(scorer, noise) > CONSTANTS.clear_certainty
 
 # %% ../../nbs/7_heads/22_explanations.ipynb #cff22090
 def clusters(
@@ -110,7 +110,7 @@ def clusters(
     if _favoured(start, noise) or noise.explained > simple.explained or not noisy:
         settled, noise = settled_clusters(start, noise)
     distinct = (
-        _certainty(settled, noise) > CONSTANTS.least_certainty
+        certainty(settled, noise) > CONSTANTS.least_certainty
         and noise.label_rate > CONSTANTS.least_cluster_rate
     )
     scorer, gaussian = Logistic(settled.design, settled.weights), replace(noise, mixture=False)
@@ -121,8 +121,8 @@ def clusters(
         scorer, noise = replace(scorer, centre=noise.by_labels.beta * settled.weights), gaussian
     else:
         scorer, noise = refined
-    certainty = _certainty(scorer, noise)
-    found = min(noise.label_rate - (1 - certainty), certainty - _certainty(plain, simple))
+    sure = certainty(scorer, noise)
+    found = min(noise.label_rate - (1 - sure), sure - certainty(plain, simple))
     spare, errors = CONSTANTS.allowance * max(0, found) * simple.explained, 0
     if categories or not _favoured(scorer, noise):
         spare, errors = 0, 2
