@@ -58,5 +58,5 @@ def choose_features(x: np.ndarray, labels: Labels, folds: np.ndarray, each: Map 
     straight, curved = trials[int(unlike)], max(trials, key=lambda own: own.total)
     if clearly_better(trials[0].fit, straight.fit, errors=1):
         straight = trials[0]
-    margin = CONSTANTS.least_curved_gain * max(0, straight.fit.mean()) + 3 * CONSTANTS.least_evidence / len(x)
+    margin = max(CONSTANTS.least_curved_gain * straight.fit.mean(), 3 * CONSTANTS.least_evidence / len(x))
     return curved if clearly_better(curved.fit - margin, straight.fit, errors=1) else straight
