@@ -73,7 +73,8 @@ def test_probabilities_are_matched_by_id_and_by_class():
     p, wrong = weak_features_and_good_probabilities()
     table = pd.read_csv("t.csv")
     saved(table.assign(label=table.label.mask(table.index == 0, "hrae")), "t.csv")
-    p = (0.9 * p[PETS]).assign(id=p.id, yak=0.1)
+    p = (0.9 * p[PETS]).assign(id=p.id.astype(float), yak=0.1)
+    p.loc[len(p)] = p.sum()
     saved(
         p.sample(frac=1, random_state=0)[["vole", "id", "hare", "yak", "lynx"]], "p.csv", sep=";", decimal=","
     )

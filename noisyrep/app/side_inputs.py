@@ -80,7 +80,13 @@ def read_opinion(
         raise InputError(
             f"{path} has no column {id_column!r}. Add the id of each row, so that none is mixed up."
         )
-    if not (index := pd.Index(as_text(cells[key]), dtype=object)).is_unique:
+    keys = as_text(cells[key])
+    keys = keys.where(keys.isin(ids), keys.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True))
+    cells, keys = cells[keys.isin(ids)], keys[keys.isin(ids)]
+    if len(keys) < len(ids) / 2:
+        absent = ids[~pd.Index(ids).isin(keys)]
+        raise InputError(f"{path} lacks most of the examples, such as {some(absent, 3)}. Check its ids.")
+    if not (index := pd.Index(keys, dtype=object)).is_unique:
         raise InputError(
             f"{path} has several rows for {some(index[index.duplicated()].unique())}. Keep one for each id."
         )
@@ -88,9 +94,11 @@ def read_opinion(
     columns = {name: own for name, own in zip(names, cells, strict=True) if name in classes and own != key}
     sizes = pd.Series(reading.train.labels[rows]).value_counts()
     common = [name for name in classes.tolist() if sizes.get(name, 0) >= CONSTANTS.fewest_examples]
-    if absent := [name for name in common if name not in columns]:
+    if lacking := [
+        name for name in common if name not in columns or not present(as_text(cells[columns[name]])).any()
+    ]:
         raise InputError(
-            f"{path} has no column for the classes {some(absent)}. Name a column after each class."
+            f"{path} has no values for the classes {some(lacking)}. Name a column after each class."
         )
     read = {
         own: notation.numbers(cells[own], notation.readings(cells[own]))[0] for own in cells if own != key
@@ -102,11 +110,7 @@ def read_opinion(
     if np.allclose(p.sum(axis=1) + rest, 1, atol=0.02):  # the model knows further classes
         p = (p + 1e-9) / (p + 1e-9).sum(axis=1, keepdims=True)
     p = pd.DataFrame(by_class(p, classes, classes, len(p)), index).reindex(ids).to_numpy()
-    if (missing := np.isnan(p).any(axis=1)).mean() > 0.5:
-        raise InputError(
-            f"{path} lacks most of the examples, such as {some(ids[missing], 3)}. Check its ids."
-        )
-    if missing.any():
+    if (missing := np.isnan(p).any(axis=1)).any():
         warn(
             f"--pred-probs lacks {missing.sum():,} examples, which only their features judge: "
             f"{some(ids[missing])}."
