@@ -24,26 +24,34 @@ website:
       - section: Guide
         contents: guide/*.ipynb
       - section: Base
-        contents: 0_base/*.ipynb
+        contents: 00_base/*.ipynb
       - section: Theory
-        contents: 1_theory/*.ipynb
+        contents: 01_theory/*.ipynb
       - section: Noise
-        contents: 2_noise/*.ipynb
+        contents: 02_noise/*.ipynb
       - section: Data
-        contents: 3_data/*.ipynb
+        contents: 03_data/*.ipynb
       - section: Networks and encoders
-        contents: 4_models/*.ipynb
+        contents: 04_models/*.ipynb
       - section: Self-supervision
-        contents: 5_ssl/*.ipynb
+        contents: 05_ssl/*.ipynb
       - section: Training
-        contents: 6_training/*.ipynb
+        contents: 06_training/*.ipynb
+      - section: Methods for noisy labels
+        contents: 07_methods/*.ipynb
       - section: The robust head
-        contents: 7_heads/*.ipynb
-      - section: Probes and annotators
-        contents: 7_probes/*.ipynb
-      - section: Commands and runs
-        contents: 8_app/*.ipynb
-      - section: Experiments
+        contents: 08_heads/*.ipynb
+      - section: Probes
+        contents: 09_probes/*.ipynb
+      - section: Review and report
+        contents: 12_review/*.ipynb
+      - section: Runs and exports
+        contents: 13_app/*.ipynb
+      - section: The papers' experiments
+        contents: 14_papers/*.ipynb
+      - section: The command line
+        contents: 15_cli/*.ipynb
+      - section: Experiment notebooks
         contents: experiments/*.ipynb
 
 metadata-files: [nbdev.yml]

@@ -17,7 +17,7 @@ setup(
     package_dir={"noisyrep.experiments": "nbs/experiments"},
     package_data={
         "noisyrep": ["py.typed"],
-        "noisyrep.app": ["assets/*"],
+        "noisyrep.review": ["assets/*"],
         "noisyrep.experiments": ["*.ipynb"],
     },
 )

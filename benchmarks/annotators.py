@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from noisyrep import RobustClassifier
 from noisyrep.data.votes import Votes, plurality
 from noisyrep.heads.labels import Labels
-from noisyrep.probes.consensus import find_consensus
+from noisyrep.review.consensus import find_consensus
 
 HUMAN = ["random1", "random2", "random3"]
 

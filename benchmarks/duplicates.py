@@ -12,8 +12,8 @@ from PIL import Image, ImageEnhance, ImageOps
 from threadpoolctl import threadpool_limits
 
 from noisyrep import embed
-from noisyrep.app.duplicates import Split, list_duplicates
 from noisyrep.heads.duplicates import duplicate_groups
+from noisyrep.review.duplicates import Split, list_duplicates
 
 
 def jpeg(image: Image.Image, quality: int) -> Image.Image:

@@ -5,7 +5,7 @@ from timeit import repeat
 
 import numpy as np
 
-from noisyrep.app.ledger import hardware
+from noisyrep.app.results_store import hardware
 from noisyrep.noise.corruption import replacement_noise
 from noisyrep.noise.down_sampling import balance_labels
 from noisyrep.noise.flips import flip_noise, pair_flips

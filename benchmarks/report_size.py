@@ -26,12 +26,12 @@ from PIL import Image
 from playwright.sync_api import Browser, sync_playwright
 from sklearn.datasets import load_sample_images
 
-from noisyrep.app.previews import Previews
-from noisyrep.app.report import render_report
-from noisyrep.app.sheet import Sheet
 from noisyrep.data.examples import Examples
 from noisyrep.data.hashes import content_hashes
-from noisyrep.models.miniatures import Miniatures
+from noisyrep.models.thumbnails import Thumbnails
+from noisyrep.review.previews import Previews
+from noisyrep.review.report import render_report
+from noisyrep.review.review_queue import Sheet
 
 QUEUE, SHOWN, EARLIER, CLASSES = 1000, 5000, 15_000, 5000
 TARGET_MB, TARGET_S = 15, 2
@@ -121,10 +121,10 @@ def main() -> None:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium") or shutil.which("google-chrome")
         )
-        files, miniatures = photos(Path(name), 11, rng), Miniatures()
+        files, thumbnails = photos(Path(name), 11, rng), Thumbnails()
         start = time.process_time()
         for file in files:
-            miniatures(file)
+            thumbnails(file)
         uncached_ms = round(1000 * (time.process_time() - start) / len(files))
         contents = {
             "features": np.zeros((SHOWN, 384), np.float32),

@@ -34,7 +34,7 @@ CASES = {  # rows and classes; images have none
 # The kernel's count for a child process starts at its parent's, but VmHWM starts afresh.
 MEASURED = """
 import atexit, pathlib
-from noisyrep.app.cli import main
+from noisyrep.cli.commands import main
 atexit.register(lambda: pathlib.Path("status").write_text(pathlib.Path("/proc/self/status").read_text()))
 main()
 """

@@ -10,7 +10,7 @@ from hypothesis import settings
 from PIL import Image
 from typer.testing import CliRunner
 
-from noisyrep.app.cli import app
+from noisyrep.cli.commands import app
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -110,7 +110,12 @@ def cli(tmp_path):
     "Runs the program in the test's own folder, and checks its exit status."
 
     def run(*arguments, status=0):
-        command = [sys.executable, "-c", "from noisyrep.app.cli import main; main()", *map(str, arguments)]
+        command = [
+            sys.executable,
+            "-c",
+            "from noisyrep.cli.commands import main; main()",
+            *map(str, arguments),
+        ]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == status, result.stderr
         assert "Traceback" not in result.stderr

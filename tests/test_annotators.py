@@ -16,7 +16,7 @@ from noisyrep.data.votes import Votes, plurality, read_annotated
 from noisyrep.heads.class_names import encode_labels
 from noisyrep.heads.label_scores import TopK
 from noisyrep.heads.labels import Labels
-from noisyrep.probes.consensus import find_consensus
+from noisyrep.review.consensus import find_consensus
 
 
 def listed(examples, votes):

@@ -89,7 +89,7 @@ def test_bad_input_ends_with_status_2(cli, tmp_path, command, message):
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
-        ("import noisyrep, noisyrep.app.cli", "numpy pandas sklearn torch"),
+        ("import noisyrep, noisyrep.cli.commands", "numpy pandas sklearn torch"),
         ("import noisyrep.app.demo as d; d.run_demo(d.Path('run'))", "torch fastai transformers onnxruntime"),
     ],
 )

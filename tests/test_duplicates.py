@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn import datasets
 
-from noisyrep.app.duplicates import Split, list_duplicates, summarise_duplicates
 from noisyrep.base.progress import collect_warnings
 from noisyrep.heads.duplicates import duplicate_groups
+from noisyrep.review.duplicates import Split, list_duplicates, summarise_duplicates
 
 
 def normal(*shape, seed=0):

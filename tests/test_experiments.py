@@ -14,7 +14,7 @@ import pytest
 from noisyrep.app.results_page import results_page
 from noisyrep.app.runner import experiment_names, run_experiment
 from noisyrep.app.sweep import sweep
-from noisyrep.app.theory_experiment import THEORY
+from noisyrep.papers.theory_experiment import THEORY
 
 NBS = Path(__file__).parents[1] / "nbs"
 COLUMNS = ["setting", "metric", "value", "std", "n_seeds", "paper_value", "preset", "hardware"]

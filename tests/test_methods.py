@@ -327,9 +327,11 @@ def test_looking_ahead_through_attention():
         layer = nn.TransformerEncoderLayer(8, 2, 8, dropout=0, batch_first=True)
         return nn.Sequential(nn.Unflatten(1, (5, 8)), layer, nn.Flatten(), nn.Linear(40, k))
 
-    train_classifier(
-        network, (X[:20], GIVEN[:20]), epochs=1, method="l2r", verified=~WRONG[:20], device="cpu"
+    trained = train_classifier(
+        network, (X[:20], GIVEN[:20]), epochs=2, method="l2r", verified=~WRONG[:20], device="cpu"
     )
+    assert all(weights.isfinite().all() for weights in trained.model.parameters())
+    assert trained.log.train_loss.nunique() == 2
 
 
 def test_cores_makes_no_step_when_its_sieve_keeps_nothing():

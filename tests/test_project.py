@@ -1,5 +1,7 @@
 """The exported modules, the installed package and the docs site."""
 
+import ast
+import json
 import os
 import re
 import subprocess
@@ -19,6 +21,23 @@ def run(*command, cwd, **variables):
     result = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     return result.stdout
+
+
+def test_a_notebook_imports_only_from_earlier_ones():
+    "Also inside functions and examples."
+    earlier, late = set(), []
+    for path in sorted(ROOT.glob("nbs/[0-9]*/*.ipynb")):
+        assert re.fullmatch(r"\d\d_[a-z_]+/\d\d_[a-z0-9_]+", f"{path.parent.name}/{path.stem}")
+        cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+        code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+        for node in ast.walk(ast.parse(code)):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                names = (f"{prefix}{own.name}".split(".") for own in node.names)
+                wanted = {".".join(parts[1:3]) for parts in names if parts[0] == "noisyrep"}
+                late += [(path.name, name) for name in wanted - earlier]
+        earlier |= set(re.findall(r"#\| default_exp (\S+)", code))
+    assert len(earlier) > 200 and not late
 
 
 def test_exports_are_in_sync_with_the_notebooks(checkout_copy):

@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 
 import noisyrep
-from noisyrep.app import report
-from noisyrep.app.charts import notebook_html
-from noisyrep.app.previews import Previews
-from noisyrep.app.sheet import Sheet
+from noisyrep.review import report
+from noisyrep.review.charts import notebook_html
+from noisyrep.review.previews import Previews
+from noisyrep.review.review_queue import Sheet
 
 
 def opened(browser, path, width=1200):

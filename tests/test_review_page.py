@@ -9,9 +9,9 @@ from samples import read_cells
 from test_report import made_up, opened, written
 
 import noisyrep
-from noisyrep.app import report
-from noisyrep.app.previews import Previews
 from noisyrep.data.cells import write_csv
+from noisyrep.review import report
+from noisyrep.review.previews import Previews
 
 PETS = ["cat", "dog", "fox", "owl"]
 

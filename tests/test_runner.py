@@ -24,7 +24,7 @@ from noisyrep.base.errors import InputError
 COMMAND = [
     sys.executable,
     "-c",
-    "import typer; from noisyrep.app.research_commands import add_research_commands as add; "
+    "import typer; from noisyrep.cli.research_commands import add_research_commands as add; "
     "app = typer.Typer(); add(app); app()",
 ]
 

@@ -225,7 +225,7 @@ def torchrun(folder, *arguments):
 
 BOTH_RANKS = """
 import os, sys, noisyrep
-from noisyrep.app.cli import main
+from noisyrep.cli.commands import main
 own = f"rank-{os.environ['RANK']}"
 run = noisyrep.fit("photos", f"{own}/run", path="scratch", model="mlp", width=0.05, image_size=16, epochs=8)
 assert run.summary["test_accuracy"] == 1

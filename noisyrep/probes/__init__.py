@@ -1,4 +1,4 @@
-"""Probes of representations, and the weighing of annotators."""
+"""Probes of representations."""
 
 from noisyrep.heads.migrations import offer_moved_classes
 
