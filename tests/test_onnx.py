@@ -117,6 +117,19 @@ def test_other_encoders(library, photos, tmp_path, monkeypatch):
         Deployed(run, tmp_path, precision="int8")
 
 
+def test_a_wider_dinov2_never_runs_in_int8(photos, tmp_path):
+    from transformers import Dinov2Config, Dinov2Model
+
+    config = Dinov2Config(
+        hidden_size=448, num_hidden_layers=1, num_attention_heads=2, mlp_ratio=1, image_size=28
+    )
+    Dinov2Model(config).save_pretrained(tmp_path / "wide")
+    run = noisyrep.fit(photos / "train", tmp_path / "run", encoder=tmp_path / "wide", image_size=28)
+    assert run._model.inputs.encoder.precision != "int8"
+    with pytest.raises(InputError, match="int8"):
+        noisyrep.export(run, tmp_path / "model.onnx", precision="int8")
+
+
 def test_an_own_encoder(photos, tmp_path):
     run = noisyrep.fit(photos / "train", tmp_path / "run", encoder=STORED / "encoder-1")
     Deployed(run, tmp_path).check(new_photos(photos))

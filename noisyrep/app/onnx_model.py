@@ -28,7 +28,7 @@ from .value_model import ValueModel
 from ..base.errors import InputError
 from ..data.columns import Column
 from ..data.images import PixelRange
-from ..models.dinov2 import has_own_graph
+from ..models.dinov2 import has_own_graph, suits_int8
 from ..models.encoder import Encoder
 from ..models.stored import _FURTHEST, StoredNetwork
 
@@ -142,8 +142,10 @@ def _precision(inputs: Inputs, wanted: str | None) -> str:
         return "int8" if encoder and encoder.precision == "int8" else "float32"
     if wanted not in ("float32", "int8"):
         raise InputError(f"An ONNX file cannot have --precision {wanted!r}. Use float32 or int8.")
-    if wanted == "int8" and not (encoder and has_own_graph(encoder.checkpoint())):
-        raise InputError("Only a frozen DINOv2 can be written in int8. Leave out --precision.")
+    if wanted == "int8" and not (
+        encoder and (encoder.precision == "int8" or suits_int8(encoder.checkpoint()))
+    ):
+        raise InputError("Only a frozen DINOv2-small can be written in int8. Leave out --precision.")
     return wanted
 
 

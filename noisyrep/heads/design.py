@@ -77,6 +77,15 @@ class Design:
         weights = self.unrotated(weights)
         return np.concatenate(list(self.each(lambda block: block.scores(weights), self._blocks)), axis=2)
 
+    def own_scores(self, weights: np.ndarray) -> np.ndarray:
+        "(m, n) only those by each row's own fold, which take far less memory."
+        weights = self.unrotated(weights)
+
+        def of(block: Block) -> np.ndarray:
+            return np.take_along_axis(block.scores(weights), self.folds[None, None, block.rows], axis=0)[0]
+
+        return np.concatenate(list(self.each(of, self._blocks)), axis=1)
+
     def moments(self, targets: Callable[[Block], np.ndarray]) -> np.ndarray:
         "Each model's moments over its training rows, given a block's (folds, m, n) targets."
         parts = self.each(lambda own: own.moments(targets(own) * self.training[..., own.rows]), self._blocks)

@@ -46,7 +46,8 @@ def fit_and_score(
         return x[rows[own]], labels[own], None if opinion is None else opinion[:, rows[own]]
 
     order = sampling_order(labels, rng)
-    sample = order[: max(CONSTANTS.most_rows, CONSTANTS.rows_per_class * labels.k)]
+    most = CONSTANTS.most_rows // (2 if 50 < labels.k <= CONSTANTS.few_classes else 1)
+    sample = order[: max(most, CONSTANTS.rows_per_class * labels.k)]
     others = np.setdiff1d(np.arange(len(rows)), sample, assume_unique=True)
     with ThreadPoolExecutor(cores()) as pool:
         own, taught, opinions = part(sample)

@@ -36,7 +36,7 @@ class Logistic:
     )  # for the next round: on half the squared slopes, against the summed loss
     base: np.ndarray | None = None  # (m, n) or (folds, m, n) fixed scores that it adds to
 
-    @cached_property
+    @property
     def scores(self) -> np.ndarray:
         "(folds, m, n) of every row by every model."
         return self.design.scores(self.weights) + (0 if self.base is None else self.base)
@@ -44,7 +44,9 @@ class Logistic:
     @cached_property
     def held_out(self) -> np.ndarray:
         "(m, n) by each row's own fold."
-        return self.design.held_out(self.scores)
+        return (
+            self.design.own_scores(self.weights) if self.base is None else self.design.held_out(self.scores)
+        )
 
     @property
     def last_penalty(self) -> float:

@@ -154,6 +154,11 @@ def has_own_graph(checkpoint: Checkpoint) -> bool:
     )
 
 
+def suits_int8(checkpoint: Checkpoint) -> bool:
+    "Only the small model: in int8, the features of the base model hardly resemble its own."
+    return has_own_graph(checkpoint) and checkpoint.config["hidden_size"] <= 384
+
+
 class Dinov2Graph:
     "Maps (n, size, size, 3) bytes to class tokens. A call uses one core, and several may run at once."
 

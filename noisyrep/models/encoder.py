@@ -37,7 +37,7 @@ from noisyrep.data.images import (
 from ..data.parts import Preprocessing
 from .cache import FeatureCache
 from .checkpoints import Checkpoint, copy_checkpoint, find_checkpoint
-from .dinov2 import Dinov2Graph, has_own_graph
+from .dinov2 import Dinov2Graph, has_own_graph, suits_int8
 from .thumbnails import Thumbnails
 
 # %% ../../nbs/04_models/12_encoder.ipynb #0b9141fc
@@ -96,7 +96,7 @@ def _precision(checkpoint: Checkpoint, device: str) -> str:
     if device != "cpu":
         return "bf16"
     best = cpu_precision(flags := cpu_flags())
-    if best == "int8" and not has_own_graph(checkpoint):
+    if best == "int8" and not suits_int8(checkpoint):
         return "bf16" if "avx512_bf16" in flags else "float32"
     return best
 
