@@ -15,8 +15,8 @@ ENCODERS = {"facebook/dinov2-base": 224, "facebook/dinov2-small": 168}
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--train", type=int, default=2000, help="images, of 10,000")
-    parser.add_argument("--test", type=int, default=1000, help="images, of 2,000")
+    parser.add_argument("--train", type=int, default=1000, help="images, of 10,000")
+    parser.add_argument("--test", type=int, default=500, help="images, of 2,000")
     options, rows = parser.parse_args(), []
     clean = pd.read_csv(options.data / "cifar10-labels.csv", index_col="id").clean.rename(
         lambda id: Path(id).name

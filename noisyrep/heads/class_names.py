@@ -96,4 +96,6 @@ def with_rare_labels(
     for row in np.flatnonzero(doubted & ~rare[predicted]):
         typos[row] = _spelt_alike(classes[labels.given[row]], classes[predicted[row]])
     p_wrong = np.where(doubted, 0.5, np.where(own, found.p_wrong.clip(0, 0.5), found.p_wrong))
+    claimed = rare[found.rival] & (labels.given >= 0) & (labels.trusted < 0)
+    p_wrong = np.where(claimed, p_wrong.clip(0, 0.5), p_wrong)
     return replace(found, p_wrong=p_wrong, rival=np.where(typos, predicted, found.rival)), typos
