@@ -98,11 +98,11 @@ def _explanations(
     sample = design[:size] if len(design.raw) > 2 * size else design
     start = Gaussians.fit(sample, shrinkage, sample.short.best)
     found = explain(start, None if opinion is None else opinion[:, : len(sample.raw)], categories)
-    for place, (scorer, noise) in enumerate(found if sample is not design else []):
-        base, penalty = None if scorer.base is None else opinion, scorer.last_penalty
-        own = Logistic(design, scorer.weights, scorer.centre, penalty, base)
-        found[place] = own, noise.applied_to(design.short)
     if sample is not design:
+        for place, (scorer, noise) in enumerate(found):
+            base = None if scorer.base is None else opinion
+            own = Logistic(design, scorer.weights, scorer.centre, scorer.last_penalty, base)
+            found[place] = own, noise.applied_to(design.short)
         scorer, noise = found[0]
         prior = class_shares(design.short, noise.posterior(scorer.held_out))
         found[0] = improved(scorer, replace(noise, prior=prior), least=1, rounds=1)
@@ -118,9 +118,8 @@ def _explanations(
 def _with_trees(
     x: np.ndarray, scorer: Logistic, noise: ClassNoise
 ) -> tuple[Logistic, ClassNoise, tuple[Trees, ...]]:
-    if 1 - certainty(scorer, noise) < (1 - CONSTANTS.clear_certainty) * (
-        1 - noise.prior.max()
-    ) and says_something(noise):
+    doubt, blind_error = 1 - certainty(scorer, noise), 1 - noise.prior.max()
+    if doubt < (1 - CONSTANTS.clear_certainty) * blind_error and says_something(noise):
         return scorer, noise, ()
     share = CONSTANTS.start_share
     half = replace(scorer, weights=share * scorer.weights, centre=share * scorer.centre)

@@ -55,7 +55,7 @@ def noise_range(
     if informative:
         ranked = rows[np.argsort(-p, kind="stable")][: (p > 0).sum()]
         suspect[ranked[: max((p > 0.5).sum(), int(np.ceil(max(ends) * len(rows) - 1e-6)))]] = True
-    rate = p.mean() * (basis == "model")
-    error = 1.96 * np.sqrt(rate * (1 - rate) / min(units or len(p), len(p)))
-    low, high = min(*ends, rate - error if error else 1), max(*ends, rate + error)
-    return NoiseRange(basis, float(max(low, 0)), float(min(high, 1)), suspect)
+    if basis == "model":
+        error = 1.96 * np.sqrt(p.mean() * (1 - p.mean()) / min(units or len(p), len(p)))
+        ends += [max(p.mean() - error, 0), min(p.mean() + error, 1)]
+    return NoiseRange(basis, float(min(ends)), float(max(ends)), suspect)
