@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from noisyrep import RobustClassifier
 from noisyrep.data.votes import Votes, plurality
 from noisyrep.heads.labels import Labels
-from noisyrep.review.consensus import find_consensus
+from noisyrep.tasks.consensus import find_consensus
 
 HUMAN = ["random1", "random2", "random3"]
 
@@ -98,12 +98,12 @@ def main() -> None:
                 "cleanlab": (theirs != truth).mean(),
                 "cleanlab_estimate": their_estimate,
                 "head_alone": (fitted.suggested_ != truth).mean(),
-                "consensus": (found.judged.suggested_ != truth).mean(),
+                "consensus": (found.scored.suggested_ != truth).mean(),
                 "estimate": found.summary["error_rate"],
                 "rate_error": np.mean([abs(own["error_rate"] - rate) for own, rate in pairs]),
                 "accuracy": fitted.score(x_test, y_test),
                 "refitted_accuracy": RobustClassifier(seed)
-                .fit(x, found.judged.suggested_)
+                .fit(x, found.scored.suggested_)
                 .score(x_test, y_test),
             }
         )

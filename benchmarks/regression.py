@@ -151,7 +151,7 @@ def switches() -> dict:
         "swaps": patch.object(mixture, "swapped_share", lambda *_: (0.0, False)),
         "offsets": patch.object(mixture, "fit_mixture", no_offsets),
         "slope": patch.object(mixture, "_unpack", lambda *given: unpack(*given)._replace(slope=1.0)),
-        "placeholders": patch.object(regression, "heaps", lambda values: values[:0]),
+        "placeholders": patch.object(regression, "point_masses", lambda values: values[:0]),
         "radial features": without_rivals(lambda _, scale, features: len(features.landmarks)),
         "logarithmic scale": without_rivals(lambda old, scale, _: scale is not old.scale),
         "columns in their own sizes": without_rivals(

@@ -22,6 +22,7 @@ from statistics import median
 import numpy as np
 import pandas as pd
 from common import RESULTS, hardware, save
+from noisyrep.review.previews import Previews
 from PIL import Image
 from playwright.sync_api import Browser, sync_playwright
 from sklearn.datasets import load_sample_images
@@ -29,9 +30,8 @@ from sklearn.datasets import load_sample_images
 from noisyrep.data.examples import Examples
 from noisyrep.data.hashes import content_hashes
 from noisyrep.models.thumbnails import Thumbnails
-from noisyrep.review.previews import Previews
+from noisyrep.review.queue import ReviewQueue
 from noisyrep.review.report import render_report
-from noisyrep.review.review_queue import Sheet
 
 QUEUE, SHOWN, EARLIER, CLASSES = 1000, 5000, 15_000, 5000
 TARGET_MB, TARGET_S = 15, 2
@@ -45,7 +45,7 @@ DECIDE = """() => {
 }"""
 
 
-def findings(n: int, rng: np.random.Generator) -> tuple[dict, pd.DataFrame, Sheet]:
+def findings(n: int, rng: np.random.Generator) -> tuple[dict, pd.DataFrame, ReviewQueue]:
     classes = np.array([f"species number {i} of the survey" for i in range(CLASSES)], object)
     ids, labels = [f"survey/2024/IMG_{i:07}.jpg" for i in range(n)], classes[rng.integers(0, CLASSES, n)]
     table = pd.DataFrame({"id": ids, "given_label": labels, "suggested_label": np.roll(labels, 1)})
@@ -65,12 +65,12 @@ def findings(n: int, rng: np.random.Generator) -> tuple[dict, pd.DataFrame, Shee
         "n_flagged": int(table.flagged.sum()),
         "n_trusted": EARLIER,
         "transition": [{"true": a, "given": b, "p": 0.05} for a in classes for b in classes[:20]],
-        "head": {"radial_features": 0, "forest": False, "cluster_trust": 1},
+        "head": {"radial_features": 0, "forest": False, "cluster_weight": 1},
         "skipped": [],
         "settings": {"data": "survey", "encoder": None, "columns": [], "seed": 0},
         "versions": {"noisyrep": ""},
     }
-    return summary, table, Sheet(queue, earlier, ids, labels, copies)
+    return summary, table, ReviewQueue(queue, earlier, ids, labels, copies)
 
 
 def photos(folder: Path, count: int, rng: np.random.Generator) -> list[Path]:

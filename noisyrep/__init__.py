@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .app.exporting import export
-    from .app.pipeline import embed, fit
+    from .app.embedding import embed
+    from .app.pipeline import fit
     from .app.pretraining import pretrain
     from .app.probing import probe
     from .app.run import Run, load
@@ -38,7 +39,7 @@ _MODULES = {
     "RobustClassifier": "heads.classifier",
     "RobustRegressor": "heads.regressor",
     "Run": "app.run",
-    "embed": "app.pipeline",
+    "embed": "app.embedding",
     "export": "app.exporting",
     "find_wrong_labels": "heads.wrong_labels",
     "fit": "app.pipeline",

@@ -11,12 +11,13 @@ import noisyrep
 from noisyrep import RobustClassifier
 from noisyrep.base.errors import InputError
 from noisyrep.base.progress import collect_warnings
-from noisyrep.data.examples import read_examples
-from noisyrep.data.votes import Votes, plurality, read_annotated
+from noisyrep.data.votes import Votes, plurality
 from noisyrep.heads.class_names import encode_labels
 from noisyrep.heads.label_scores import TopK
 from noisyrep.heads.labels import Labels
-from noisyrep.review.consensus import find_consensus
+from noisyrep.inputs.label_files import read_annotated
+from noisyrep.inputs.reading import read_examples
+from noisyrep.tasks.consensus import find_consensus
 
 
 def listed(examples, votes):
@@ -115,7 +116,7 @@ def test_one_vote_each_leaves_the_verdicts_and_gives_the_rates(blobs):
     table[np.arange(300), np.arange(300) % 2] = given
     given[1::2] = table[1::2, 1] = truth[1::2]
     _, fitted, found = judged(x, table)
-    assert found.judged is fitted
+    assert found.scored is fitted
     assert [own["n"] for own in found.annotators] == [150, 150]
     assert [own["error_rate"] for own in found.annotators] == pytest.approx([0.2, 0], abs=0.02)
 
@@ -128,7 +129,7 @@ def test_trusted_labels_gaps_and_rare_classes(blobs):
     table[7], trusted[7] = None, "None"
     with collect_warnings() as heard:
         given, fitted, found = judged(x, table, trusted)
-    new = found.judged
+    new = found.scored
     assert list(new.suggested_[[1, 2, 3, 4, 7]]) == ["007", truth[2], "rare", truth[4], "None"]
     assert new.p_wrong_[1] == new.p_suggested_[1] == 1 and np.isnan(new.p_wrong_[[2, 7]]).all()
     assert len(heard) == 1 and "'stray'" in heard[0]
@@ -142,7 +143,7 @@ def test_annotators_who_copy_each_other_do_not_outvote_clear_features(blobs):
     rng = np.random.default_rng(0)
     copied = np.where(rng.random(300) < 0.25, rng.permutation(truth), truth)
     _, _, found = judged(x + rng.normal(size=x.shape), np.tile(copied[:, None], 9).astype(object))
-    assert (found.judged.suggested_ != truth).mean() < 0.03
+    assert (found.scored.suggested_ != truth).mean() < 0.03
 
 
 def test_hundreds_of_classes_and_annotators_in_little_memory():
@@ -155,7 +156,7 @@ def test_hundreds_of_classes_and_annotators_in_little_memory():
     given, fitted = plurality(votes, list(map(str, range(n)))).astype(int), RobustClassifier()
     fitted.classes_, fitted.choices_, fitted.outlier_ = (
         np.arange(k),
-        {"cluster_trust": 0.0},
+        {"cluster_weight": 0.0},
         np.zeros(n, bool),
     )
     fitted._top_k = TopK.of(rng.dirichlet(np.full(k, 50), n).T)  # the features know nothing
@@ -164,7 +165,7 @@ def test_hundreds_of_classes_and_annotators_in_little_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40e6  # a matrix for each annotator would take 216 MB
-    assert (found.judged.suggested_ != truth).mean() < 0.75 * (given != truth).mean()
+    assert (found.scored.suggested_ != truth).mean() < 0.75 * (given != truth).mean()
 
 
 def test_the_target_on_cifar_10n(real_data):
@@ -175,5 +176,5 @@ def test_the_target_on_cifar_10n(real_data):
     fitted = RobustClassifier().fit(examples.content, examples.labels)
     found = find_consensus(fitted, votes, encode_labels(examples.labels, None)[1])
     truth = pd.read_csv(real_data / "cifar10-labels.csv", index_col="id").clean[examples.ids]
-    errors = (found.judged.suggested_ != truth).mean()
+    errors = (found.scored.suggested_ != truth).mean()
     assert errors <= 0.028 and found.summary["error_rate"] == pytest.approx(errors, abs=0.01)

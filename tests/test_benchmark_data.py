@@ -25,9 +25,9 @@ from noisyrep import InputError
 from noisyrep.data import batches, downloads, small_sets
 from noisyrep.data.benchmarks import BENCHMARKS, load_benchmark
 from noisyrep.data.downloads import download, unpack
-from noisyrep.data.examples import read_examples
 from noisyrep.data.parts import PARTS, Preprocessing
 from noisyrep.data.pickles import read_pickle
+from noisyrep.inputs.reading import read_examples
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ from noisyrep import InputError, export
 from noisyrep.app import export_images
 from noisyrep.base.progress import collect_warnings
 from noisyrep.data.cells import write_csv
-from noisyrep.data.votes import read_annotated
+from noisyrep.inputs.label_files import read_annotated
 
 STORED = Path(__file__).parent / "stored"
 

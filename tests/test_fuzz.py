@@ -18,10 +18,10 @@ from samples import read_cells
 from noisyrep import InputError
 from noisyrep.data.cells import write_csv
 from noisyrep.data.columns import encode_table, plan_columns
-from noisyrep.data.examples import read_examples
 from noisyrep.data.ids import match_ids
 from noisyrep.data.images import Unreadable, decode
 from noisyrep.data.notation import number_readings
+from noisyrep.inputs.reading import read_examples
 
 PIECES = [*"'=+-@\"1.e;,|\\/ \t\r\n\x1a\x1f\x85\xa0\ufeffxé字", "e\u0301", "id", "label", "sep=", "NA", "007"]
 names = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)

@@ -11,8 +11,8 @@ from samples import PETS, in_order, pets, saved
 
 import noisyrep
 from noisyrep import InputError
-from noisyrep.data.examples import read_examples
-from noisyrep.data.votes import read_annotated
+from noisyrep.inputs.label_files import read_annotated
+from noisyrep.inputs.reading import read_examples
 
 TABLE, TRUTH = pets()
 NAMES, LABELS = [f"{i + 1}.png" if i % 2 else f"é {i + 1}.png" for i in range(12)], list(PETS) * 4

@@ -13,8 +13,8 @@ from samples import PETS, in_order, pets, saved
 
 import noisyrep
 from noisyrep import InputError
-from noisyrep.data.examples import read_examples
 from noisyrep.data.tables import TableFormat
+from noisyrep.inputs.reading import read_examples
 
 STORED = Path(__file__).parent / "stored"
 TABLE, TRUTH = pets()

@@ -16,9 +16,10 @@ import pytest
 from PIL import Image, ImageOps
 
 import noisyrep
-from noisyrep.data.examples import read_examples, splits
 from noisyrep.data.images import Unreadable, cache_key, decode, pixel_range
-from noisyrep.data.votes import read_annotated
+from noisyrep.inputs.folders import splits
+from noisyrep.inputs.label_files import read_annotated
+from noisyrep.inputs.reading import read_examples
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
 

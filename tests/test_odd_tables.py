@@ -20,12 +20,12 @@ from samples import read_cells
 
 import noisyrep
 from noisyrep import InputError
-from noisyrep.data import examples as examples_module
 from noisyrep.data.cells import write_csv
 from noisyrep.data.columns import Column, encode_table, plan_columns
-from noisyrep.data.examples import read_examples
 from noisyrep.data.ids import match_ids
-from noisyrep.data.votes import read_annotated
+from noisyrep.inputs import feature_files
+from noisyrep.inputs.label_files import read_annotated
+from noisyrep.inputs.reading import read_examples
 
 
 @pytest.fixture
@@ -346,7 +346,7 @@ def test_features_that_are_not_finite_are_pointed_at(bad):
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("dtype", ["?", "i1", "f2", ">f4", "i8", "f8"])
 def test_features_of_any_type_and_order(save, dtype, tmp_path, monkeypatch):
-    monkeypatch.setattr(examples_module, "_BLOCK", 5)
+    monkeypatch.setattr(feature_files, "_BLOCK", 5)
     x = np.asfortranarray(np.arange(12).reshape(3, 4).astype(dtype))
     ids, labels = np.array([b"a ", "é".encode(), b"007"]), np.array([[1], [np.nan], [0.1]], ">f4")
     save(tmp_path / "f.npz", features=x, ids=ids, labels=labels)
@@ -357,8 +357,8 @@ def test_features_of_any_type_and_order(save, dtype, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("dtype", ["i1", "f4", "f8"])
 def test_large_features_are_read_without_a_second_copy(dtype, tmp_path, monkeypatch):
-    monkeypatch.setattr(examples_module, "_BLOCK", 2**14)
-    monkeypatch.setattr(examples_module, "_LARGE", 2**18)
+    monkeypatch.setattr(feature_files, "_BLOCK", 2**14)
+    monkeypatch.setattr(feature_files, "_LARGE", 2**18)
     np.savez(tmp_path / "f.npz", features=np.ones((1000, 1000), dtype))
     tracemalloc.start()
     try:
@@ -394,7 +394,8 @@ def test_a_pickle_in_a_feature_file_is_never_run(tmp_path):
 UNDER_A_CAP = """
 import json, pathlib, resource, sys
 import openpyxl, pyarrow.compute, pyarrow.parquet
-from noisyrep.data.examples import InputError, read_examples
+from noisyrep.base.errors import InputError
+from noisyrep.inputs.reading import read_examples
 from noisyrep.data.images import Unreadable, decode
 
 def used():

@@ -16,8 +16,8 @@ from sklearn.ensemble import RandomForestRegressor
 
 import noisyrep
 from noisyrep import InputError
-from noisyrep.app.onnx_parts import Portable, add_network
 from noisyrep.heads.trees import Trees
+from noisyrep.models.onnx_graph import Portable, add_network
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 STORED = Path(__file__).parent / "stored"
@@ -85,7 +85,7 @@ def new_photos(photos):
 
 def test_dinov2_at_each_precision(precision, photos, encoder, tmp_path):
     run = noisyrep.fit(photos / "train", tmp_path / "run", encoder=encoder, image_size=42)
-    assert run._model.inputs.encoder.precision == precision
+    assert run._model.encoder.settings.precision == precision
     assert Deployed(run, tmp_path).notes["precision"] == precision.replace("bf16", "float32")
     exact, narrow = (
         Deployed(run, tmp_path, precision=own).check(
@@ -125,7 +125,7 @@ def test_a_wider_dinov2_never_runs_in_int8(photos, tmp_path):
     )
     Dinov2Model(config).save_pretrained(tmp_path / "wide")
     run = noisyrep.fit(photos / "train", tmp_path / "run", encoder=tmp_path / "wide", image_size=28)
-    assert run._model.inputs.encoder.precision != "int8"
+    assert run._model.encoder.settings.precision != "int8"
     with pytest.raises(InputError, match="int8"):
         noisyrep.export(run, tmp_path / "model.onnx", precision="int8")
 
@@ -139,7 +139,7 @@ def test_two_networks_on_features(blobs, tmp_path):
     np.savez(tmp_path / "x.npz", features=blobs[0], labels=blobs[2])
     options = {"path": "scratch", "method": "coteaching", "width": 0.05, "epochs": 2}
     run = noisyrep.fit(tmp_path / "x.npz", tmp_path / "run", **options)
-    assert run._model.inputs.network.n_members == 2
+    assert run._model.encoder.network.n_members == 2
     Deployed(run, tmp_path).check(np.vstack([blobs[0][:20], [[300, 0, 0, 0, 0]]]).astype(np.float32))
 
 
@@ -179,7 +179,7 @@ def test_a_trace_that_fixes_the_batch_is_refused():
 def test_a_model_of_numbers(knee, trees, tmp_path):
     run = noisyrep.load(shutil.copytree(STORED / "run-4", tmp_path / "run"))
     data = pd.read_csv(STORED / "run-4/new.csv")
-    head, x = run._model.head, np.random.default_rng(0).normal(size=(40, run._model.inputs.width))
+    head, x = run._model.head, np.random.default_rng(0).normal(size=(40, run._model.encoder.width))
     grown = (
         Trees.of([tree.tree_ for tree in RandomForestRegressor(3, random_state=0).fit(x, x[:, 0])])
         if trees

@@ -13,10 +13,10 @@ from safetensors.numpy import load_file
 
 import noisyrep
 from noisyrep import InputError
-from noisyrep.app import advice
-from noisyrep.app import inputs as inputs_module
-from noisyrep.app.trainer import CHECKPOINTS
+from noisyrep.app.checkpoints import CHECKPOINTS
+from noisyrep.inputs import model_files
 from noisyrep.models import own_encoder
+from noisyrep.tasks import separation
 from noisyrep.training.folder import TrainingFolder
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -29,7 +29,9 @@ def weights(folder):
 
 
 def body_of(run):
-    return {key[2:]: value for key, value in run._model.inputs.network.arrays.items() if key.startswith("0.")}
+    return {
+        key[2:]: value for key, value in run._model.encoder.network.arrays.items() if key.startswith("0.")
+    }
 
 
 @pytest.fixture
@@ -137,7 +139,7 @@ def test_an_encoder_of_format_1_and_a_run_of_format_3_still_open(monkeypatch):
     )
     pd.testing.assert_frame_equal(predicted, expected, check_dtype=False, atol=1e-3)
     monkeypatch.setattr(own_encoder, "ENCODER_FORMAT", 0)
-    monkeypatch.setattr(inputs_module, "MODEL_FORMAT", 2)
+    monkeypatch.setattr(model_files, "MODEL_FORMAT", 2)
     for newer in ("encoder-1", "run-3"):
         with pytest.raises(InputError, match="Upgrade"):
             noisyrep.embed(new, encoder=STORED / newer)
@@ -222,7 +224,7 @@ def test_down_sampling_is_advised_and_judges_every_row(lopsided, tmp_path, logs)
     assert (plain.summary["n_fitted"], balanced.summary["n_fitted"]) == (300, 3 * 52)
     assert balanced.summary["settings"]["down_sample"] and not balanced.summary["advice"]["also"]
     trained = noisyrep.fit(lopsided, tmp_path / "run", path="scratch", width=0.1, epochs=1, down_sample=True)
-    assert len(trained._model.inputs.network.arrays["seen"]) == 3 * 52 and len(trained.labels) == 300
+    assert len(trained._model.encoder.network.arrays["seen"]) == 3 * 52 and len(trained.labels) == 300
 
 
 def test_down_sampling_to_a_class_of_one(lopsided, tmp_path):
@@ -235,7 +237,7 @@ def test_down_sampling_to_a_class_of_one(lopsided, tmp_path):
 
 
 def test_a_fault_in_the_advice_does_not_cost_the_run(lopsided, tmp_path, monkeypatch):
-    monkeypatch.setattr(advice, "class_separation", lambda *_: 1 / 0)
+    monkeypatch.setattr(separation, "class_separation", lambda *_: 1 / 0)
     run = noisyrep.fit(lopsided, tmp_path / "run")
     assert run.summary["advice"] is None and 'id="advice"' not in run.report.read_text()
 
@@ -243,5 +245,5 @@ def test_a_fault_in_the_advice_does_not_cost_the_run(lopsided, tmp_path, monkeyp
 def test_two_networks_from_one_pretrained_start_are_no_twins(photos, tmp_path):
     encoder = noisyrep.pretrain(photos, tmp_path / "encoder", **TINY)
     run = noisyrep.fit(photos, tmp_path / "run", path="finetune", encoder=encoder, method="jocor", epochs=1)
-    arrays = run._model.inputs.network.arrays
+    arrays = run._model.encoder.network.arrays
     assert not any(np.array_equal(value, arrays[f"1.{key}"]) for key, value in body_of(run).items())

@@ -11,8 +11,8 @@ from samples import read_cells
 import noisyrep
 from noisyrep import InputError
 from noisyrep.data.cells import write_csv
-from noisyrep.data.examples import read_examples
 from noisyrep.data.images import Unreadable, decode
+from noisyrep.inputs.reading import read_examples
 
 TABLE = pd.DataFrame(
     {"id": ["01", "02", "03"], "size": [1.5, 2000.25, np.nan], "label": ["NA", "é, è", "007"]}

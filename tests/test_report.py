@@ -2,10 +2,13 @@ import numpy as np
 import pandas as pd
 
 import noisyrep
+from noisyrep.data.columns import Column
+from noisyrep.data.examples import Examples
+from noisyrep.inputs.table import TableColumns
 from noisyrep.review import report
 from noisyrep.review.charts import notebook_html
-from noisyrep.review.previews import Previews
-from noisyrep.review.review_queue import Sheet
+from noisyrep.review.gallery import Gallery
+from noisyrep.review.queue import ReviewQueue
 
 
 def opened(browser, path, width=1200):
@@ -19,6 +22,12 @@ def opened(browser, path, width=1200):
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()] and not errors
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     return page
+
+
+def gallery_of(table):
+    table = table.rename(columns=str)
+    encoder = TableColumns([Column(name, "number") for name in table])
+    return Gallery({"train": Examples.unlabelled(table, "table")}, encoder)
 
 
 def made_up(classes, n=12, **summary):
@@ -44,13 +53,13 @@ def made_up(classes, n=12, **summary):
     )
     usual = {"n_examples": n, "classes": classes, "noise_rate": 0.25, "n_flagged": n, "n_trusted": 0}
     usual |= {"transition": [], "skipped": [], "versions": {"noisyrep": "0"}}
-    usual["head"] = {"radial_features": 0, "forest": False, "cluster_trust": 0}
+    usual["head"] = {"radial_features": 0, "forest": False, "cluster_weight": 0}
     usual["settings"] = {"data": "made up", "encoder": None, "columns": [], "seed": 0}
     earlier = pd.DataFrame(
         columns=["id", "label", "source", "decision", "reviewer", "hash", "split", "given_label"]
     )
-    sheet = Sheet(queue, earlier, table.id.tolist(), labels[:n])
-    return usual | summary, table, sheet, Previews({"train": pd.DataFrame({"size": range(n)})})
+    review = ReviewQueue(queue, earlier, table.id.tolist(), labels[:n])
+    return usual | summary, table, review, gallery_of(pd.DataFrame({"size": range(n)}))
 
 
 def written(path, *inputs):
@@ -92,7 +101,7 @@ def test_numbers_annotators_and_duplicates_are_shown(browser, tmp_path):
 
     accuracy = {"source": "test", "n": 9, "metric": "mae", "about": "As given.", "recall": []}
     accuracy |= {"model": about(0.5), "plain": None, "gain": None}
-    summary, table, sheet, preview = made_up(
+    summary, table, review, preview = made_up(
         [1.5, 20.0, 300.25],
         task="regression",
         test_error={"mae": 0.5, "rmse": 0.7},
@@ -103,9 +112,9 @@ def test_numbers_annotators_and_duplicates_are_shown(browser, tmp_path):
         duplicates={"n_groups": 1, "n_examples": 2, "n_conflicts": 1, "n_leaks": 0},
     )
     del summary["classes"], summary["transition"], summary["head"]
-    copies = sheet.queue[:2].assign(group=0, kind="near", conflict=True, leak=False)
-    sheet = Sheet(sheet.queue, sheet.earlier, sheet.ids, sheet.labels, copies)
-    page = opened(browser, written(tmp_path / "a.html", summary, table, sheet, preview), width=360)
+    copies = review.queue[:2].assign(group=0, kind="near", conflict=True, leak=False)
+    review = ReviewQueue(review.queue, review.earlier, review.ids, review.labels, copies)
+    page = opened(browser, written(tmp_path / "a.html", summary, table, review, preview), width=360)
     assert page.locator(".scatter circle").count() == 12 and page.locator(".heat").count() == 0
     assert "0.25 to 1" in page.inner_text("#evidence") and "<i>Much</i>." in page.inner_text("#unknown")
     assert page.locator("#annotators td:first-child").all_inner_texts() == ["<b>", "Ann"]
@@ -120,8 +129,8 @@ def test_numbers_annotators_and_duplicates_are_shown(browser, tmp_path):
 
 
 def test_the_page_keeps_to_its_budget(monkeypatch):
-    summary, table, sheet, _ = made_up(["a", "b"], n=150)
-    wide = Previews({"train": pd.DataFrame([["<é>" * 100] * 50] * 150)})
+    summary, table, review, _ = made_up(["a", "b"], n=150)
+    wide = gallery_of(pd.DataFrame([["<é>" * 100] * 50] * 150))
     monkeypatch.setattr(report, "_PAGE_BYTES", 1_200_000)
-    page = report.render_report(summary, table, sheet, wide)
+    page = report.render_report(summary, table, review, wide)
     assert 250_000 < len(page.encode()) <= 1_200_000

@@ -6,12 +6,11 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 from samples import read_cells
-from test_report import made_up, opened, written
+from test_report import gallery_of, made_up, opened, written
 
 import noisyrep
 from noisyrep.data.cells import write_csv
 from noisyrep.review import report
-from noisyrep.review.previews import Previews
 
 PETS = ["cat", "dog", "fox", "owl"]
 
@@ -97,10 +96,10 @@ def test_a_refit_honours_each_decision(context, blobs, tmp_path):
 def test_names_stay_text_on_a_narrow_screen(context, tmp_path):
     names = ["</script><script>document.title='x'</script>", '"><img src=x>', "=SUM(A1)" + "x" * 90]
     names += ["__proto__", "'=quoted", "-1.5", "'-1", "@a;b", "two\nlines", "<!--<script>", "猫", "NA"]
-    summary, table, sheet, _ = made_up(names)
-    sheet = replace(sheet, queue=sheet.queue.assign(id=names))
-    preview = Previews({"train": pd.DataFrame({"<b>": names})})
-    page = opened(context, written(tmp_path / "a.html", summary, table, sheet, preview), width=360)
+    summary, table, review, _ = made_up(names)
+    review = replace(review, queue=review.queue.assign(id=names))
+    preview = gallery_of(pd.DataFrame({"<b>": names}))
+    page = opened(context, written(tmp_path / "a.html", summary, table, review, preview), width=360)
     page.click("#invitation a")
     for name in names:
         assert page.evaluate("[$('given').textContent, document.documentElement.scrollWidth]") == [name, 360]
@@ -170,9 +169,9 @@ def test_thousands_of_classes_and_numbers_are_typed(context, tmp_path):
 
 
 def test_tabs_share_decisions_and_data_sets_do_not(context, tmp_path):
-    summary, table, sheet, preview = made_up(PETS)
-    sheet.queue.loc[1, ["part", "split", "id"]] = ["test", "test", "row 0"]  # another example of that name
-    path = written(tmp_path / "a.html", summary, table, sheet, preview)
+    summary, table, review, preview = made_up(PETS)
+    review.queue.loc[1, ["part", "split", "id"]] = ["test", "test", "row 0"]  # another example of that name
+    path = written(tmp_path / "a.html", summary, table, review, preview)
     first, second = opened(context, path), opened(context, path)
     press(first, "r a")
     press(second, "r ArrowRight d")
@@ -183,8 +182,8 @@ def test_tabs_share_decisions_and_data_sets_do_not(context, tmp_path):
         "test": "drop",
     }
 
-    other_rows = Previews({"train": -preview.content["train"]})
-    for other in (made_up(PETS[::-1]), (summary, table, sheet, other_rows)):
+    other_rows = gallery_of(-preview.examples["train"].content)
+    for other in (made_up(PETS[::-1]), (summary, table, review, other_rows)):
         written(tmp_path / "a.html", *other)
         first.reload()
         assert first.inner_text("#done").startswith("0 of 12")
@@ -194,7 +193,7 @@ def test_tabs_share_decisions_and_data_sets_do_not(context, tmp_path):
     earlier = pd.concat([earlier, earlier[:1].assign(label="owl", reviewer="Bo")])
     answers = [{"reviewer": "", "answer": "dog"}, {"reviewer": "Bo", "answer": "owl"}]
     summary["conflicts"] = [{"id": "row 0", "split": "train", "answers": answers}]
-    written(tmp_path / "a.html", summary, table, replace(sheet, earlier=earlier), preview)
+    written(tmp_path / "a.html", summary, table, replace(review, earlier=earlier), preview)
     first.reload()
     assert "Bo: owl" in first.inner_text("#answers")
     press(first, "k")
@@ -202,10 +201,10 @@ def test_tabs_share_decisions_and_data_sets_do_not(context, tmp_path):
 
 
 def test_a_full_store_and_a_full_page_are_announced(context, tmp_path, monkeypatch):
-    summary, table, sheet, preview = made_up(PETS)
-    earlier = pd.DataFrame("x" * 100, range(2), sheet.earlier.columns)
+    summary, table, review, preview = made_up(PETS)
+    earlier = pd.DataFrame("x" * 100, range(2), review.earlier.columns)
     monkeypatch.setattr(report, "_EARLIER_BYTES", 1000)
-    path = written(tmp_path / "a.html", summary, table, replace(sheet, earlier=earlier), preview)
+    path = written(tmp_path / "a.html", summary, table, replace(review, earlier=earlier), preview)
     page = opened(context, path)
     press(page, "r a")
     assert page.is_hidden("#no-storage") and "pass both files" in page.inner_text("#new-only")

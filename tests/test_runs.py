@@ -46,7 +46,7 @@ def test_a_failed_run_leaves_the_earlier_one_whole(features, tmp_path, monkeypat
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr("noisyrep.app.model.save", disk_full)
+        patch.setattr("noisyrep.inputs.model_files.save", disk_full)
         noisyrep.fit(features, run.folder, seed=1)
     assert snapshot(run.folder) == before
 

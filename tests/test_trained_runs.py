@@ -17,10 +17,10 @@ from PIL import Image
 
 import noisyrep
 from noisyrep import InputError
-from noisyrep.app import inputs as inputs_module
-from noisyrep.app.trainer import CHECKPOINTS
+from noisyrep.app.checkpoints import CHECKPOINTS
 from noisyrep.data.benchmarks import BENCHMARKS
 from noisyrep.data.parts import Benchmark, Preprocessing, make_part
+from noisyrep.inputs import model_files
 from noisyrep.training import classifier
 from noisyrep.training.folder import TrainingFolder
 
@@ -81,9 +81,9 @@ def test_two_networks_with_trusted_unlabelled_and_unreadable_images(more_photos,
     assert {path.suffix for path in (run.folder / "model").iterdir()} == {".json", ".safetensors"}
     with pytest.raises(InputError, match="takes images"):
         run.predict(np.eye(3))
-    monkeypatch.setattr(inputs_module, "MODEL_FORMAT", 1)
+    monkeypatch.setattr(model_files, "MODEL_FORMAT", 1)
     with pytest.raises(InputError, match="Upgrade"):
-        inputs_module.Inputs.load(run.folder / "model")
+        noisyrep.load(run.folder)
 
 
 def test_fine_tuning_starts_from_the_weights_and_outlives_their_folder(photos, tmp_path):
@@ -96,7 +96,7 @@ def test_fine_tuning_starts_from_the_weights_and_outlives_their_folder(photos, t
     )
     assert run.summary["settings"]["training"]["labels"] == "corrected"
     name, weights = max(source.named_parameters(), key=lambda pair: pair[1].numel() * (pair[1].ndim == 4))
-    tuned = run._model.inputs.network.arrays[f"0.{name}"]
+    tuned = run._model.encoder.network.arrays[f"0.{name}"]
     assert 0.9 < np.corrcoef(tuned.ravel(), weights.detach().ravel().numpy())[0, 1] < 1
     before = run.predict(photos / "test")
     shutil.rmtree(tmp_path / "net")
@@ -113,7 +113,7 @@ def test_a_benchmark_keeps_its_preprocessing(tmp_path, monkeypatch):
     test = make_part("test", pixels[:, ::-1].copy(), labels)
     monkeypatch.setitem(BENCHMARKS, "sides", lambda _: Benchmark(["left", "right"], plain, part, test))
     run = noisyrep.fit("sides", tmp_path / "run", test="sides:test", **TINY | {"image_size": None})
-    assert run._model.inputs.network.preprocessing == plain and run.summary["test_accuracy"] == 1
+    assert run._model.encoder.network.preprocessing == plain and run.summary["test_accuracy"] == 1
 
 
 def test_a_table_with_a_constant_column_and_a_class_of_one(blobs, tmp_path):
@@ -127,7 +127,7 @@ def test_a_killed_fit_resumes_and_spares_the_earlier_run(features, tmp_path, mon
     folder, options = tmp_path / "run", {"path": "scratch", "width": 0.1, "epochs": 2}
     unbroken = snapshot(noisyrep.fit(features, tmp_path / "unbroken", **options).folder)
     earlier = snapshot(noisyrep.fit(features, folder).folder)
-    assert json.loads(earlier["model/model.json"])["kind"] == "robust-head"
+    assert json.loads(earlier["model/model.json"])["inputs"].keys().isdisjoint(["network"])
     store, epochs, kill_at = TrainingFolder.store, [], {3, 4}
 
     def counting(self, state):

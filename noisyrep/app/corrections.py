@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .present import Source
+from .present import Source, present_rows
 from ..base.errors import InputError, some
 from ..base.progress import warn
 from ..data.classes import check_trusted, with_usual_marks
 from ..data.labels import as_classes, as_floats
-from ..data.reviews import read_reviews
+from ..inputs.trusted import read_reviews
 
 # %% ../../nbs/13_app/56_corrections.ipynb #99852aad
 def _trusted_labels(new: pd.DataFrame, source: Source) -> np.ndarray:
@@ -33,7 +33,7 @@ def _trusted_labels(new: pd.DataFrame, source: Source) -> np.ndarray:
     check_trusted(classes, labels := as_classes(labels, classes, with_usual_marks(marks)))
     return labels
 
-
+# %% ../../nbs/13_app/56_corrections.ipynb #b3c7d7a9
 def _reviewed(source: Source, rows: pd.DataFrame, trusted: Sequence[Path]) -> pd.DataFrame:
     known = rows[rows.place >= 0]
     train, test = (source.examples(split) for split in ("train", "test"))
@@ -56,10 +56,12 @@ def noted(rows: pd.DataFrame, where: pd.Series, note: str | pd.Series) -> pd.Dat
     "With a further reason for some examples to be in the log."
     return rows.assign(reason=rows.reason.mask(where, (rows.reason + "; " + note).str.removeprefix("; ")))
 
-
-def judged_examples(source: Source, trusted: Sequence[Path]) -> pd.DataFrame:
-    "Every example as it is now, with its review and, for the training data, the run's verdict."
-    rows = pd.concat(map(source.rows, source.details.examples.split.unique()), ignore_index=True)
+# %% ../../nbs/13_app/56_corrections.ipynb #3444c0e7
+def current_examples(source: Source, trusted: Sequence[Path]) -> pd.DataFrame:
+    "Every example as it is now, with its review and, for the training data, the run's scores."
+    rows = pd.concat(
+        [present_rows(source, own) for own in source.details.examples.split.unique()], ignore_index=True
+    )
     if trusted:
         rows = _reviewed(source, rows, trusted)
     elif not source.recorded and source.run.summary.get("n_trusted"):
@@ -114,7 +116,7 @@ def with_history(rows: pd.DataFrame) -> pd.DataFrame:
         kept=rows.kept & ~gone, new_id=rows.new_id.mask(gone, ""), label=rows.label.mask(gone, None)
     )
 
-
+# %% ../../nbs/13_app/56_corrections.ipynb #36971e5d
 def change_log(rows: pd.DataFrame) -> pd.DataFrame:
     "A row for each example that has a reason. It has no column `label`, so no command takes it for labels."
     log = rows[rows.reason != ""].rename(columns={"given_label": "old_label", "label": "new_label"})

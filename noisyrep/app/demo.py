@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/13_app/44_demo.ipynb #b796736c
+# %% ../../nbs/13_app/44_demo.ipynb #cc685928
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,48 +15,38 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
-from .inputs import Inputs
-from .pipeline import fit_examples
-from .reading import Reading
+from .pipeline import finish
 from ..base.outputs import Output
 from ..base.progress import collect_warnings
 from ..data.examples import Examples
-from ..data.labels import label_array
-from ..data.reviews import read_reviews
-from ..review.previews import Previews
+from ..review.gallery import Gallery
+from ..tasks.problem import problem_of
 
-# %% ../../nbs/13_app/44_demo.ipynb #00ca462e
+# %% ../../nbs/13_app/44_demo.ipynb #477d9559
 _LOOKS_LIKE = np.array([6, 7, 7, 8, 9, 6, 5, 1, 3, 4])
 
 
+def _corrupted(truth: np.ndarray) -> np.ndarray:
+    rng, n = np.random.default_rng(0), len(truth)
+    mistakes = np.where(rng.random(n) < 0.5, _LOOKS_LIKE[truth], (truth + rng.integers(1, 10, n)) % 10)
+    return np.where(rng.random(n) < 0.3, mistakes, truth)
+
+# %% ../../nbs/13_app/44_demo.ipynb #49df12aa
+def _pictures(x: np.ndarray) -> Examples:
+    pixels = (255 - x.reshape(-1, 8, 8) * 255 / 16).astype(np.uint8)
+    images = [Image.fromarray(digit).resize((96, 96), Image.Resampling.NEAREST) for digit in pixels]
+    return Examples.unlabelled(images, "images")
+
+# %% ../../nbs/13_app/44_demo.ipynb #9d9f0789
 def run_demo(folder: Path) -> str:
     "Fit corrupted digits into `folder`, and say how the findings compare with the truth."
     (output := Output(folder, "run", is_folder=True)).check()
     x, x_test, truth, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
-    rng = np.random.default_rng(0)
-    mistakes = np.where(
-        rng.random(len(x)) < 0.5, _LOOKS_LIKE[truth], (truth + rng.integers(1, 10, len(x))) % 10
-    )
-    given = np.where(rng.random(len(x)) < 0.3, mistakes, truth)
-
-    def pictures(rows: np.ndarray) -> list[Image.Image]:
-        pixels = (255 - rows.reshape(-1, 8, 8) * 255 / 16).astype(np.uint8)
-        return [Image.fromarray(digit).resize((96, 96), Image.Resampling.NEAREST) for digit in pixels]
-
-    preview = Previews({"train": pictures(x), "test": pictures(x_test)})
-    train, test = (
-        Examples(list(map(str, range(len(y)))), label_array(y), z) for z, y in [(x, given), (x_test, y_test)]
-    )
-    settings = {
-        "data": "scikit-learn's digits",
-        "id_column": "id",
-        "label_column": "label",
-        "device": None,
-        "seed": 0,
-    }
+    problem = problem_of(x, given := _corrupted(truth), (x_test, y_test))
+    problem = replace(problem, data=replace(problem.data, name="scikit-learn's digits"))
+    gallery = Gallery({"train": _pictures(x), "test": _pictures(x_test)}, problem.encoder)
     with collect_warnings() as warnings:
-        reading = Reading(train, test, read_reviews([], train, test))
-        run = fit_examples(reading, output, Inputs(), settings, warnings, preview)
+        run = finish(problem, output, warnings, gallery)
 
     flagged = run.labels[run.labels.flagged]
     rows, wrong = flagged.id.astype(int).to_numpy(), given != truth

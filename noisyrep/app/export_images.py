@@ -21,8 +21,8 @@ from .corrections import noted
 from ..base.errors import some
 from ..base.progress import progress, warn
 from ..data.cells import write_csv
-from ..data.examples import holds_splits
 from ..data.images import is_clutter
+from ..inputs.folders import holds_splits
 
 # %% ../../nbs/13_app/60_export_images.ipynb #e45dd9c0
 OWN_FILES = ("labels.csv", "changes.csv")
@@ -32,14 +32,14 @@ _RESERVED = r"(?i)(con|prn|aux|nul|com[0-9¹²³]|lpt[0-9¹²³]|conin\$|conout\
 def _key(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
-
+# %% ../../nbs/13_app/60_export_images.ipynb #02f51d3c
 def _safe(name: str) -> str:
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]|^[. ]|[. ]$', "_", name)
     if len(name.encode()) > 240:
         name = name.encode()[:200].decode(errors="ignore") + "_" + PurePosixPath(name).suffix[:8].rstrip(". ")
     return "_" + name if not name or re.fullmatch(_RESERVED, name) else name
 
-
+# %% ../../nbs/13_app/60_export_images.ipynb #55948a86
 def class_folders(classes: Iterable[str]) -> dict[str, str]:
     "A folder's name for each class."
     names = sorted(set(classes), key=lambda name: (_safe(name) != name, name))
@@ -59,16 +59,16 @@ def _wanted(path: str, given: str | None, folder: str | None) -> str:
     parts = below.split("/") if by_class and folder else [path.rpartition("/")[2]]
     return "/".join([*([folder] if folder else []), *map(_safe, parts)])
 
-
+# %% ../../nbs/13_app/60_export_images.ipynb #c340c539
 def _stem(name: str) -> str:
     return _key(name.removesuffix(PurePosixPath(name).suffix))
 
-
+# %% ../../nbs/13_app/60_export_images.ipynb #bd6ad166
 def _within_split(path: str, given: str | None, folder: str | None) -> str:
     split, _, below = path.partition("/")
     return f"{split}/{_wanted(below, given, folder)}" if below and (given or folder) else path
 
-
+# %% ../../nbs/13_app/60_export_images.ipynb #d4f1a057
 def new_ids(rows: pd.DataFrame, folders: dict[str, str]) -> list[str]:
     "Where each example goes, or nothing if it is not kept. One in a folder such as `train/` stays there."
     want = _within_split if holds_splits(rows.path.tolist()) else _wanted

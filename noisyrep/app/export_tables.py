@@ -45,20 +45,20 @@ def _write_delimited(table: pd.DataFrame, path: Path, delimiter: str) -> None:
         csv.writer(new, delimiter=delimiter).writerows(csv.reader(old))
     commas.unlink()
 
-
+# %% ../../nbs/13_app/58_export_tables.ipynb #da3265c1
 def _plain(value: Any) -> Any:
     "A cell as one of Python's own types, or None."
     value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
     return None if not isinstance(value, list | dict) and pd.isna(value) else value
 
-
+# %% ../../nbs/13_app/58_export_tables.ipynb #c8518493
 def _write_lines(table: pd.DataFrame, path: Path) -> None:
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         for row in table.itertuples(index=False, name=None):
             record = dict(zip(table.columns, map(_plain, row), strict=True))
             file.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
 
-
+# %% ../../nbs/13_app/58_export_tables.ipynb #94152d67
 def _write_workbook(table: pd.DataFrame, path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
@@ -82,7 +82,7 @@ def _write_workbook(table: pd.DataFrame, path: Path) -> None:
         sheet.append(cells)
     book.save(path)
 
-
+# %% ../../nbs/13_app/58_export_tables.ipynb #0ef1d226
 def _write_parquet(table: pd.DataFrame, path: Path) -> None:
     table = table.copy(deep=False)
     for name in table.columns[table.dtypes == np.dtype(object)]:
@@ -92,7 +92,7 @@ def _write_parquet(table: pd.DataFrame, path: Path) -> None:
             table[name] = as_text(table[name])
     table.to_parquet(path, index=False)
 
-
+# %% ../../nbs/13_app/58_export_tables.ipynb #eefaf9b2
 def write_table(table: pd.DataFrame, path: Path, decimal: str | None = ".") -> None:
     "Write a table in the format of the path's suffix."
     if (suffix := path.suffix.lower()) not in (".parquet", ".jsonl"):  # a cell cannot hold a record or a list
@@ -198,7 +198,7 @@ def _converted(
     texts = [exact_text(column) for _, column in new.items() if as_texts and column.dtype.kind not in "iufb"]
     return sorted({row for text in texts for row in text.index[(guarded(text) != text).to_numpy(bool)]})
 
-
+# %% ../../nbs/13_app/58_export_tables.ipynb #28bcb7a5
 def write_whole_table(
     rows: pd.DataFrame,  # corrected examples, each with its `place` among the table's
     table: Table,

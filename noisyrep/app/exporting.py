@@ -19,33 +19,32 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from .corrections import MODES, change_log, corrected, judged_examples, noted, with_history
+from .corrections import MODES, change_log, corrected, current_examples, noted, with_history
 from .details import Details
 from .export_images import class_folders, copy_the_rest, write_images
 from .export_tables import EXPORTED_TABLES, write_table, write_whole_table
 from .onnx_model import onnx_model
 from .present import Source
-from .reading import trusted_paths
 from .run import Run
-from .value_model import ValueModel
 from ..base.errors import InputError, some
 from ..base.outputs import Output
 from ..base.progress import warn
 from ..data.cells import write_csv
-from ..data.examples import Location, as_path
+from ..data.examples import Location, as_path, as_paths
 from ..data.labels import as_floats
 from ..data.tables import table_flags
+from ..inputs.registry import KINDS
 
 # %% ../../nbs/13_app/62_exporting.ipynb #2e1d902c
 def _within(path: Path, place: Path) -> bool:
     return place.exists() and any(own.exists() and own.samefile(place) for own in (path, *path.parents))
 
-
+# %% ../../nbs/13_app/62_exporting.ipynb #0371989b
 def _read_by(run: Run) -> list[Path]:
     known = filter(None, details.places.values()) if (details := Details.load(run.folder)) else ()
     return [run.folder.resolve() / place[way] for place in known for way in ("relative", "absolute")]
 
-
+# %% ../../nbs/13_app/62_exporting.ipynb #a25e27c8
 def _spare(target: Path, run: Run, given: Sequence[Path]) -> None:
     places, names = [run.folder, *given, *(known := _read_by(run))], list[str]()
     if not known and (run.folder / "summary.json").exists():
@@ -74,7 +73,7 @@ def _clear(work: Path) -> None:
     for name in ("old", "new"):
         shutil.rmtree(work / name, ignore_errors=True)
 
-
+# %% ../../nbs/13_app/62_exporting.ipynb #c9d7b0a2
 @contextmanager
 def _drafting(out: Path) -> Iterator[Path]:
     "Yield an empty folder, whose entries replace their namesakes beside `out` if the block ends well."
@@ -114,7 +113,7 @@ class Exported:
     n_examples: int = 0  # in `path`
     test: Path | None = None  # the corrected test data, if a review changed it
 
-
+# %% ../../nbs/13_app/62_exporting.ipynb #b13272a6
 def _log_of(out: Path, folder: bool) -> Path:
     return out / "changes.csv" if folder else out.with_name(out.name.removesuffix(".csv") + "-changes.csv")
 
@@ -140,7 +139,7 @@ class _Job:
         "The form in which a split can be written."
         now = self.source.read(split)
         if self.form == "labels" or (
-            now and (now[1] if self.form == "table" else isinstance(now[0].content, list))
+            now and (now[1] if self.form == "table" else KINDS[now[0].kind].suffixes)
         ):
             return self.form
         if split == "train":
@@ -159,33 +158,32 @@ class _Job:
             return self.out.with_name(self.out.name + "-test" + ".csv" * (form != "images"))
         return self.out.with_stem(self.out.stem + "-test")
 
-    def write(self, rows: pd.DataFrame, form: str, path: Path, folders: dict[str, str]) -> pd.DataFrame:
-        "Write one split, and return its examples with their new ids."
-        source, model, split = self.source, self.source.run._model, rows.split.iloc[0]
-        place, now = source.find(split), source.read(split)
-        if form == "table" and place and now and (table := now[1]):
-            if (rows.path != "").any() and place.parent.resolve() != self.out.parent:
-                warn(
-                    f"The table's paths of images count from {place.parent}. Move the export there to use it."
-                )
-            elsewhere = split == "train" and bool(source.run.summary["settings"].get("labels"))
-            return write_whole_table(
-                rows, table, path, model.id_column, source.label_columns(place), elsewhere
-            )
-        unchanged = rows.kept & (rows.label.fillna("") == rows.given_label.fillna(""))
-        if not source.format.quantities:
-            respelt = unchanged & rows.label.notna() & (rows.label != rows.written)
-            rows = noted(
-                rows.assign(given_label=rows.written.where(respelt, rows.given_label)), respelt, "spelling"
-            )
-        if form == "images" and place:
-            return write_images(rows, place if place.is_dir() else place.parent, path, folders)
-        labels = rows.label.mask(unchanged & rows.label.isna(), rows.written)
-        if source.format.quantities:
-            erased = rows.label.notna() & pd.isna(labels := as_floats(labels))
-            rows = noted(rows.assign(label=rows.label.mask(erased, None)), erased, "not a number")
-        write_table(pd.DataFrame({"id": rows.id, model.label_column: labels})[rows.kept], path)
-        return rows
+# %% ../../nbs/13_app/62_exporting.ipynb #d667d9ac
+def _write_split(
+    job: _Job, rows: pd.DataFrame, form: str, path: Path, folders: dict[str, str]
+) -> pd.DataFrame:
+    "Write one split, and return its examples with their new ids."
+    source, model, split = job.source, job.source.run._model, rows.split.iloc[0]
+    place, now = source.find(split), source.read(split)
+    if form == "table" and place and now and (table := now[1]):
+        if (rows.path != "").any() and place.parent.resolve() != job.out.parent:
+            warn(f"The table's paths of images count from {place.parent}. Move the export there to use it.")
+        elsewhere = split == "train" and bool(source.run.summary["settings"].get("labels"))
+        return write_whole_table(rows, table, path, model.id_column, source.label_columns(place), elsewhere)
+    unchanged = rows.kept & (rows.label.fillna("") == rows.given_label.fillna(""))
+    if not source.format.quantities:
+        respelt = unchanged & rows.label.notna() & (rows.label != rows.written)
+        rows = noted(
+            rows.assign(given_label=rows.written.where(respelt, rows.given_label)), respelt, "spelling"
+        )
+    if form == "images" and place:
+        return write_images(rows, place if place.is_dir() else place.parent, path, folders)
+    labels = rows.label.mask(unchanged & rows.label.isna(), rows.written)
+    if source.format.quantities:
+        erased = rows.label.notna() & pd.isna(labels := as_floats(labels))
+        rows = noted(rows.assign(label=rows.label.mask(erased, None)), erased, "not a number")
+    write_table(pd.DataFrame({"id": rows.id, model.label_column: labels})[rows.kept], path)
+    return rows
 
 # %% ../../nbs/13_app/62_exporting.ipynb #d5b387c5
 def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool) -> Exported:
@@ -199,7 +197,7 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
 
     if job.form != "images":
         check(job.log, False)
-    examples, parts = judged_examples(job.source, trusted), {}
+    examples, parts = current_examples(job.source, trusted), {}
     if job.mode == "reviewed" and not examples.decision.isin(["label", "drop"]).any():
         warn(
             "There are no reviews, so no label changes. Save them in the report and give them as --trusted, "
@@ -214,7 +212,7 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
                 check(job.out if part else target, form == "images")
             parts[target] = with_history(rows), form
             if form == "images" and (now := job.source.read(split)):
-                files += [file for file in now[0].content if isinstance(file, Path)]
+                files += filter(None, KINDS[now[0].kind].files(now[0]))
                 if (root := job.source.find("given" if part else split)) and root.is_dir():
                     roots[root] = job.out if part else target
     inputs.append(files)
@@ -231,7 +229,7 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
         )
     with _drafting(job.out) as draft:
         done = [
-            job.write(rows, form, draft / target.relative_to(job.out.parent), folders)
+            _write_split(job, rows, form, draft / target.relative_to(job.out.parent), folders)
             for target, (rows, form) in parts.items()
         ]
         for root, target in roots.items():
@@ -242,19 +240,8 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
     return Exported(job.out, job.log, changes, int(done[0].kept.sum()), next(iter(list(parts)[1:]), None))
 
 # %% ../../nbs/13_app/62_exporting.ipynb #4be8f111
-_OTHER_FILES = (
-    ".txt",
-    ".ndjson",
-    ".json",
-    ".xls",
-    ".npz",
-    ".npy",
-    ".zip",
-    ".gz",
-    ".pt",
-    ".pkl",
-    ".safetensors",
-)
+_OTHER_FILES: tuple[str, ...] = (".txt", ".ndjson", ".json", ".xls", ".npz", ".npy", ".zip", ".gz")
+_OTHER_FILES += (".pt", ".pkl", ".safetensors")
 
 
 def _check_flags(
@@ -297,11 +284,8 @@ def export(
     date_order: str | None = None,
 ) -> Exported:  # with `path`, `log`, `changes` (the log as a DataFrame), `n_examples` and `test`
     "Write the corrected data with a log of every change, or the model as one ONNX file."
-    run, named, reviews = (
-        run if isinstance(run, Run) else Run(run),
-        as_path(out, "out"),
-        trusted_paths(trusted),
-    )
+    run = run if isinstance(run, Run) else Run(run)
+    named, reviews = as_path(out, "out"), as_paths(trusted, "trusted")
     moved, suffix = None if data is None else as_path(data, "data"), named.suffix.lower()
     _check_flags(suffix, mode, min_confidence, precision, bool(reviews or moved or whole_table))
     folder, given = suffix not in (*EXPORTED_TABLES, ".onnx"), [*reviews, *filter(None, [moved])]
@@ -319,9 +303,9 @@ def export(
             output.seal(draft / target.name)
         return Exported(target)
     source = Source.of(run, moved, table_flags(encoding, sheet, decimal, date_order))
-    if folder and isinstance(run._model, ValueModel):
+    if folder and run._task.quantities:
         raise InputError(f"Numbers have no folders, so the run exports a table. Use --out {named}.csv.")
-    if folder and source.details.kind != "images":
+    if folder and not KINDS[source.details.kind].suffixes:
         raise InputError(f"The run was not fitted on images, so it exports a table. Use --out {named}.csv.")
     if folder and source.recorded and (source.details.examples.path == "").all():
         raise InputError(

@@ -12,6 +12,7 @@ __all__ = ['pretrain']
 import math
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,22 +20,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .flags import Flags, check_sizes
-from .inputs import Inputs
-from .reading import check_seed, input_name
-from .summary import provenance
-from .trainer import CHECKPOINTS, checkpoints, digest, until_stable
-from .training_plan import Plan
+from .checkpoints import CHECKPOINTS, checkpoint_name, checkpoints, network_text, until_stable
+from .checks import check_seed, check_sizes
+from .training_plan import Plan, plan_for
+from .writing import provenance
 from ..base.device import pick_device
 from ..base.errors import InputError
 from ..base.files import discard, read_json, sweep_scratch, write_json
 from ..base.outputs import Output
 from ..base.progress import collect_warnings, log, warn
 from ..base.ranks import from_first, own_device, world_size
-from ..data.examples import Data, Examples, Location, read_examples, splits
+from ..data.examples import Data, Examples, Location, input_name
 from ..data.hashes import fingerprints
+from ..data.images import Picture
 from ..data.labelled import ImageView
 from ..data.tables import TableFormat, table_flags
+from ..inputs.config import FitConfig
+from ..inputs.folders import splits
+from ..inputs.reading import read_examples
+from ..inputs.trained import Pictures, TrainedNetwork
 from ..models.own_encoder import ENCODER_FORMAT, OwnEncoder
 from ..training.callbacks import Callback
 from ..training.contrast import contrast_method
@@ -56,7 +60,7 @@ def _duration(seconds: float) -> str:
             return f"about {seconds / length:,.0f} {unit}"
     return "a minute or less"
 
-
+# %% ../../nbs/13_app/48_pretraining.ipynb #04d8532b
 class _Forecast(Callback):
     order, run_valid = 200, False
 
@@ -89,21 +93,21 @@ def _read_images(data: Data, how: TableFormat) -> Examples:
     if isinstance(data, str | os.PathLike) and (parts := splits(Path(data).expanduser())):
         warn(f"{input_name(data)} holds splits and not classes, so only its {parts[0].name}/ is used.")
         data = parts[0]
-    if not isinstance((examples := read_examples(data, how=how)).content, list):
+    if (examples := read_examples(data, how=how)).kind != "images":
         raise InputError(
             "Pretraining needs images, and this data holds none. Give a folder of them, or a table whose "
             "paths lead to them from the table's folder. Features and other tables go straight to fit."
         )
     return examples
 
-
+# %% ../../nbs/13_app/48_pretraining.ipynb #8e7a6588
 def _check_count(count: int) -> None:
     if count < (fewest := max(_FEWEST, 2 * world_size())):
         raise InputError(f"Pretraining needs at least {fewest} images, and {count} can be read. Add more.")
     if count < _ENOUGH:
         warn(f"{count} images are few to pretrain on. Add more of their kind; they need no labels.")
 
-
+# %% ../../nbs/13_app/48_pretraining.ipynb #acdaf7e6
 def _is_done(folder: Path, identity: str) -> bool:
     try:
         OwnEncoder.load(folder)
@@ -111,7 +115,7 @@ def _is_done(folder: Path, identity: str) -> bool:
     except InputError:
         return False
 
-
+# %% ../../nbs/13_app/48_pretraining.ipynb #2c007f84
 def _tidy(folder: Path, identity: str) -> None:
     "Remove what a kill left behind after the encoder was complete."
     discard(folder / CHECKPOINTS / identity)
@@ -119,7 +123,7 @@ def _tidy(folder: Path, identity: str) -> None:
         (folder / CHECKPOINTS).rmdir()
     sweep_scratch(folder)
 
-
+# %% ../../nbs/13_app/48_pretraining.ipynb #6c04fc81
 def _write(output: Output, encoder: OwnEncoder, metrics: pd.DataFrame, summary: dict[str, Any]) -> None:
     last = metrics.iloc[-1].filter(["train_loss", "knn_accuracy"]).dropna().to_dict()
     with output.draft() as draft:
@@ -128,6 +132,22 @@ def _write(output: Output, encoder: OwnEncoder, metrics: pd.DataFrame, summary: 
         write_json(draft / "summary.json", last | summary, ENCODER_FORMAT)
 
 # %% ../../nbs/13_app/48_pretraining.ipynb #3fa90a63
+def _training(
+    plan: Plan, pictures: list[Picture], labels: np.ndarray, settings: dict[str, Any], device: str, seed: int
+) -> Callable[[Path], Any]:
+    "A function that trains with the settings as they then are, and keeps its checkpoint in a folder."
+    size = plan.network.preprocessing and plan.network.preprocessing.size
+    log.info(
+        f"Pretraining {plan.model} by {settings['method']} on {len(pictures):,} images "
+        f"({settings['epochs']:,} epochs, {size} px, {device})"
+    )
+    images = plan.network.source(pictures, device)
+    shared: dict[str, Any] = {"monitor": _monitor(images, labels, seed), "device": device, "seed": seed}
+    return lambda out: pretrain_encoder(
+        plan.build, images, out=out, callbacks=[_Forecast()], **shared, **settings
+    )
+
+# %% ../../nbs/13_app/48_pretraining.ipynb #65b741fa
 def pretrain(
     data: Data,  # images, as a folder of any layout, a table of paths, a list or a benchmark's name
     out: Location,  # the folder to write; the same call resumes from it
@@ -153,34 +173,21 @@ def pretrain(
 
     with collect_warnings() as warnings:
         examples = _read_images(data, table_flags(encoding, sheet, decimal, date_order))
-        plan = Plan.suited_to(examples, Flags("scratch", model and str(model), width=width), image_size)
-        inputs, steps = Inputs(network=plan.network), plan.network.preprocessing
-        found = inputs.before_network(examples, device, shared=True)
+        plan = plan_for(
+            examples, FitConfig(data, out, path="scratch", model=model, width=width, image_size=image_size)
+        )
+        found, steps = Pictures().transform(examples, device, shared=True), plan.network.preprocessing
         _check_count(count := len(found.rows))
         assert steps
         training = _settings(method, count, steps.size, epochs)
-        identity = digest((plan.network, training, int(seed)), from_first(lambda: fingerprints(found.x)))
+        marks = from_first(lambda: fingerprints(found.x))
+        identity = checkpoint_name(network_text(plan.network), (training, int(seed)), marks)
         if from_first(lambda: _is_done(folder, identity)):
             log.info(f"{folder} already holds this encoder")
             from_first(lambda: _tidy(folder, identity))
             return folder
 
-        log.info(
-            f"Pretraining {plan.model} by {method} on {count:,} images "
-            f"({training['epochs']:,} epochs, {steps.size} px, {place})"
-        )
-        images = plan.network.source(found.x, place)
-        shared: dict[str, Any] = {
-            "monitor": _monitor(images, examples.labels[found.rows], seed),
-            "device": place,
-            "seed": seed,
-        }
-
-        def run(attempt: Path) -> Any:
-            return pretrain_encoder(
-                plan.build, images, out=attempt, callbacks=[_Forecast()], **shared, **training
-            )
-
+        run = _training(plan, found.x, examples.labels[found.rows], training, place, seed)
         output = Output(folder, "encoder", [data, examples.content], is_folder=True)
         with checkpoints(output) as home:
             trained = until_stable(run, training, home / identity, plan.model)
@@ -192,5 +199,6 @@ def pretrain(
                 "warnings": warnings,
                 "identity": identity,
             }
-            from_first(lambda: _write(output, encoder, trained.log, summary | provenance(inputs, settings)))
+            summary |= provenance(TrainedNetwork(plan.network), settings)
+            from_first(lambda: _write(output, encoder, trained.log, summary))
     return folder

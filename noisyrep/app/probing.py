@@ -13,30 +13,32 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from .inputs import Inputs, is_run
-from .reading import check_seed, input_name, trusted_paths
+from .checks import check_seed
 from ..base.errors import InputError, some
 from ..base.files import write_json
 from ..base.outputs import Output
 from ..base.progress import collect_warnings, warn
 from ..data.cells import write_csv
 from ..data.classes import settle_classes
-from ..data.examples import Data, Examples, Location, read_examples, require_distinct, splits
-from ..data.hashes import fingerprints
+from ..data.examples import Data, Examples, Location, as_paths, input_name, require_distinct
 from ..data.labels import as_classes
-from ..data.reviews import read_reviews
 from ..data.tables import TableFormat, table_flags
-from ..models.stored import take
+from ..inputs.encoder import Encoder, EncoderChoice, Features
+from ..inputs.folders import splits
+from ..inputs.reading import read_examples
+from ..inputs.registry import KINDS, encoder_for, is_run
+from ..inputs.trusted import read_reviews
 from ..probes.comparison import FOLDS, compare_features
 
 # %% ../../nbs/13_app/46_probing.ipynb #2861e3a1
-_FORMAT, _FEWEST = 1, 2 * FOLDS
+_FORMAT, _FEWEST = 2, 2 * FOLDS
 
 
 def _trusted_examples(data: Data, files: list[Path], id_column: str, how: TableFormat) -> Examples:
@@ -48,16 +50,16 @@ def _trusted_examples(data: Data, files: list[Path], id_column: str, how: TableF
     reviews = read_reviews(files, examples, None, id_column, how)
     labels = reviews.examples.trusted_label.to_numpy(object)
     rows, content = np.flatnonzero(pd.notna(labels)), examples.content
-    if isinstance(content, list):
-        rows = rows[np.sort(np.unique(fingerprints(take(content, rows)), return_index=True)[1])]
+    if (kind := KINDS[examples.kind]).suffixes:
+        rows = rows[np.sort(np.unique(kind.fingerprints(kind.take(content, rows)), return_index=True)[1])]
     return replace(
         examples,
         ids=[examples.ids[row] for row in rows],
         labels=labels[rows],
-        content=content.iloc[rows] if isinstance(content, pd.DataFrame) else take(content, rows),
+        content=kind.take(content, rows),
     )
 
-
+# %% ../../nbs/13_app/46_probing.ipynb #07126b07
 def _check_enough(labels: np.ndarray) -> None:
     if len(labels) < _FEWEST or len(set(labels)) < 2:
         raise InputError(
@@ -65,13 +67,13 @@ def _check_enough(labels: np.ndarray) -> None:
             f"A probe needs at least {_FEWEST}, of two classes or more. Add some to --trusted."
         )
 
-
-def _count_seen(name: str, inputs: Inputs, examples: Examples, device: str | None) -> tuple[int, bool]:
-    "How many of the examples it was trained on, and whether it was taught any of their trusted labels."
-    seen, taught = inputs.seen(examples, device)
-    if taught.any():
+# %% ../../nbs/13_app/46_probing.ipynb #da56f311
+def _count_seen(name: str, encoder: Encoder, examples: Examples, device: str | None) -> tuple[int, bool]:
+    "How many of the examples it was trained on, and whether it learned any of their trusted labels."
+    seen, leaked = encoder.seen(examples, device)
+    if leaked.any():
         warn(
-            f"{name} was trained on the trusted labels of {taught.sum():,} of these examples, "
+            f"{name} was trained on the trusted labels of {leaked.sum():,} of these examples, "
             "so its score is too high, and it is listed last. Probe it on other examples."
         )
     elif seen.any():
@@ -79,9 +81,37 @@ def _count_seen(name: str, inputs: Inputs, examples: Examples, device: str | Non
             f"{name} was trained on {seen.sum():,} of these examples. Its features may repeat their given "
             "labels, so its score may not hold for new data. Probe it on other examples."
         )
-    return int(seen.sum()), bool(taught.any())
+    return int(seen.sum()), bool(leaked.any())
 
 # %% ../../nbs/13_app/46_probing.ipynb #bb4baf35
+def _encoders(examples: Examples, names: list[str], size: int | None, device: str | None) -> list[Encoder]:
+    if examples.kind != "images" and (plain := [name for name in names if not is_run(name)]):
+        raise InputError(
+            f"The data holds no images, so only run folders can be ranked, and not {some(plain)}. "
+            "Give the images themselves as DATA."
+        )
+    return [encoder_for(examples, EncoderChoice(own, None if is_run(own) else size, device)) for own in names]
+
+# %% ../../nbs/13_app/46_probing.ipynb #c47c462e
+def _common(
+    found: list[Features], labels: np.ndarray, how: TableFormat
+) -> tuple[list[np.ndarray], np.ndarray]:
+    "The features and classes of the examples that every encoder can read."
+    rows = np.array(sorted(set.intersection(*(set(each.rows) for each in found))), int)
+    x = found[0].x[np.isin(found[0].rows, rows)]
+    labels = as_classes(labels, *settle_classes(labels[rows], x.__getitem__, how.unlabelled))
+    rows = rows[pd.notna(labels[rows])]
+    _check_enough(labels[rows])
+    return [each.x[np.isin(each.rows, rows)] for each in found], labels[rows]
+
+# %% ../../nbs/13_app/46_probing.ipynb #4a1d5c42
+def _write(output: Output, table: pd.DataFrame, about: dict[str, Any]) -> None:
+    with output.draft() as draft:
+        write_csv(table, draft / "probe.csv", digits=6)
+        write_json(draft / "probe.json", about, _FORMAT)
+        _plot(table, about["commonest_share"]).savefig(draft / "probe.png", dpi=110)
+
+# %% ../../nbs/13_app/46_probing.ipynb #493e6fe5
 def _plot(table: pd.DataFrame, commonest: float) -> Figure:
     figure = Figure(figsize=(8, 1.7 + 0.45 * len(table)), layout="constrained")
     axes = figure.subplots()
@@ -129,58 +159,31 @@ def probe(
     "Rank encoders and trained runs by their predictive power on trusted labels."
     check_seed(seed)
     listed = [encoder] if isinstance(encoder, str | os.PathLike) else encoder
-    names, files = list(dict.fromkeys(map(str, listed))), trusted_paths(trusted)
+    names, files = list(dict.fromkeys(map(str, listed))), as_paths(trusted, "trusted")
     if not names or not files:
         raise InputError("A probe needs something to rank, and labels. Give --encoder and --trusted.")
     if folder := None if out is None else Path(out).expanduser():
         Output(folder, "probe", [data, *files], is_folder=True).check()
 
     with collect_warnings() as warnings:
-        examples = _trusted_examples(
-            data, files, id_column, how := table_flags(encoding, sheet, decimal, date_order, unlabelled)
-        )
+        how = table_flags(encoding, sheet, decimal, date_order, unlabelled)
+        examples = _trusted_examples(data, files, id_column, how)
         _check_enough(examples.labels)
-        if not isinstance(examples.content, list) and (plain := [name for name in names if not is_run(name)]):
-            raise InputError(
-                f"The data holds no images, so only run folders can be ranked, and not {some(plain)}. "
-                "Give the images themselves as DATA."
-            )
-        ways = [
-            Inputs.suited_to(examples, name, None if is_run(name) else image_size, device) for name in names
-        ]
+        ways = _encoders(examples, names, image_size, device)
         counted = [_count_seen(name, way, examples, device) for name, way in zip(names, ways, strict=True)]
-        seen, taught = zip(*counted, strict=True)
-        found = [way.features(examples, device) for way in ways]
-        rows = np.array(sorted(set.intersection(*(set(each.rows) for each in found))), int)
-        x = found[0].x[np.isin(found[0].rows, rows)]
-        labels = as_classes(
-            examples.labels, *settle_classes(examples.labels[rows], x.__getitem__, how.unlabelled)
-        )
-        rows = rows[pd.notna(labels[rows])]
-        _check_enough(labels[rows])
-        classes, codes, counts = np.unique(labels[rows], return_inverse=True, return_counts=True)
+        seen, leaked = zip(*counted, strict=True)
+        features, labels = _common([way.transform(examples, device) for way in ways], examples.labels, how)
+        classes, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
         if len(rare := classes[counts < FOLDS]):
             warn(f"Classes with fewer than {FOLDS} trusted examples lower every score: {some(rare)}.")
-
-    features = [each.x[np.isin(each.rows, rows)] for each in found]
-    scores = compare_features(features, codes, np.random.default_rng(seed), leaked=taught)
-    sizes = {"n_trusted": len(rows), "n_features": [x.shape[1] for x in features], "n_seen": seen}
+    scores = compare_features(features, codes, np.random.default_rng(seed), leaked=leaked)
+    sizes = {"n_trusted": len(labels), "n_features": [x.shape[1] for x in features], "n_seen": seen}
     table = scores.join(pd.DataFrame(sizes)).reset_index(drop=True)
     table.insert(0, "encoder", [names[place] for place in scores.index])
     if folder:
-        about = {
-            "classes": classes.tolist(),
-            "commonest_share": (commonest := float(counts.max() / len(rows))),
-            "warnings": list(dict.fromkeys(warnings)),
-            "settings": {
-                "data": input_name(data),
-                "trusted": list(map(input_name, files)),
-                "seed": int(seed),
-            },
-            "encoders": {name: way.to_json() for name, way in zip(names, ways, strict=True)},
-        }
-        with Output(folder, "probe", [data, *files, examples.content], is_folder=True).draft() as draft:
-            write_csv(table, draft / "probe.csv", digits=6)
-            write_json(draft / "probe.json", about, _FORMAT)
-            _plot(table, commonest).savefig(draft / "probe.png", dpi=110)
+        settings = {"data": input_name(data), "trusted": [*map(input_name, files)], "seed": int(seed)}
+        about = {"classes": classes.tolist(), "commonest_share": float(counts.max() / len(labels))}
+        about |= {"warnings": list(dict.fromkeys(warnings)), "settings": settings}
+        about["encoders"] = {name: way.to_json() for name, way in zip(names, ways, strict=True)}
+        _write(Output(folder, "probe", [data, *files, examples.content], is_folder=True), table, about)
     return table

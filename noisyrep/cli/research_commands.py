@@ -27,7 +27,7 @@ class RunCommand(TyperCommand):
                 joined.append(name if value is None else f"{name}={value}")
         return super().parse_args(ctx, joined)
 
-
+# %% ../../nbs/15_cli/00_research_commands.ipynb #50999499
 def run_command(
     experiment: Annotated[
         str, typer.Argument(help="A name from 'noisyrep list experiments', or a notebook.")
@@ -75,7 +75,7 @@ class Listing(StrEnum):
     models = "models"
     encoders = "encoders"
 
-
+# %% ../../nbs/15_cli/00_research_commands.ipynb #a03c2919
 def list_command(what: Annotated[Listing, typer.Argument(help="The kind of names.")]) -> None:
     "List the names of experiments, methods, models or encoders."
     from noisyrep.app.runner import experiment_names
@@ -90,9 +90,3 @@ def list_command(what: Annotated[Listing, typer.Argument(help="The kind of names
     }
     for name in names[what]:
         typer.echo(name)
-
-
-def add_research_commands(app: typer.Typer) -> None:
-    "Register `run` and `list`."
-    app.command("run", cls=RunCommand)(run_command)
-    app.command("list")(list_command)

@@ -128,6 +128,6 @@ def learn_from_audit(
         z, q.astype(np.float32), 0.5 * held_out, CONSTANTS.penalty / 2
     )
     linear = replace(head.linear, projection=0.5 * head.linear.projection + correction)
-    revised = replace(head, linear=linear, forest_weight=0.5 * head.forest_weight, trust=0.0)
+    revised = replace(head, linear=linear, forest_weight=0.5 * head.forest_weight, cluster_weight=0.0)
     found = score_labels(complete_list(labels), np.exp(held_out.T), q.T)
     return replace(fitted, head=revised, found=replace(found, top_k=fitted.found.top_k))

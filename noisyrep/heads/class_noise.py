@@ -28,8 +28,8 @@ def class_shares(short: Shortlist, q: np.ndarray) -> np.ndarray:
 def explained(labels: Labels, fit: np.ndarray, rate: float) -> float:
     "From each row's log-likelihood, and the share of wrong labels."
     second = np.where(labels.given == labels.trusted, 1 - rate, rate / (labels.k - 1))
-    blind = labels.shares[labels.best] * np.where((labels.trusted >= 0) & (labels.given >= 0), second, 1)
-    return float(np.mean(fit - np.log(blind)))
+    by_prior = labels.shares[labels.best] * np.where((labels.trusted >= 0) & (labels.given >= 0), second, 1)
+    return float(np.mean(fit - np.log(by_prior)))
 
 # %% ../../nbs/08_heads/15_class_noise.ipynb #60c468c2
 @dataclass(frozen=True)

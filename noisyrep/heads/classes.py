@@ -118,8 +118,8 @@ def _explanations(
 def _with_trees(
     x: np.ndarray, scorer: Logistic, noise: ClassNoise
 ) -> tuple[Logistic, ClassNoise, tuple[Trees, ...]]:
-    doubt, blind_error = 1 - certainty(scorer, noise), 1 - noise.prior.max()
-    if doubt < (1 - CONSTANTS.clear_certainty) * blind_error and says_something(noise):
+    doubt, prior_error = 1 - certainty(scorer, noise), 1 - noise.prior.max()
+    if doubt < (1 - CONSTANTS.clear_certainty) * prior_error and says_something(noise):
         return scorer, noise, ()
     share = CONSTANTS.start_share
     half = replace(scorer, weights=share * scorer.weights, centre=share * scorer.centre)
@@ -158,13 +158,12 @@ def fit_classes(
     if not (informative := bool(rivals) or best.sharp or says_something(best)):
         (scorer, best), trees = believe_labels(design), ()
     scorers, noises = zip((scorer, best), *rivals, strict=True)
-    judges = [averaged(scorer, trees), *(averaged(rival) for rival, _ in rivals)]
+    voters = [averaged(scorer, trees), *(averaged(rival) for rival, _ in rivals)]
     with_opinion = [opinion is not None and own.base is not None for own in scorers]
 
     def score_others(x: np.ndarray, labels: Labels, opinion: np.ndarray | None) -> LabelScores:
         scores = [
-            judge.scores(x) + (opinion if adds else 0)
-            for judge, adds in zip(judges, with_opinion, strict=True)
+            own.scores(x) + (opinion if adds else 0) for own, adds in zip(voters, with_opinion, strict=True)
         ]
         short = shortlist(scores[0].T, labels)
         return _scored(
@@ -172,10 +171,12 @@ def fit_classes(
         )
 
     head = averaged(_weighted(scorer, best, labels.weights), trees)
-    head = replace(head.adjusted(best.calibration.beta, best.calibration.offset), trust=float(best.sharp))
+    head = replace(
+        head.adjusted(best.calibration.beta, best.calibration.offset), cluster_weight=float(best.sharp)
+    )
     curved = bool(len(design.features.landmarks))
     chosen = {
-        "cluster_trust": head.trust,
+        "cluster_weight": head.cluster_weight,
         "radial_features": curved,
         "forest": bool(head.forest),
         "informative": informative,

@@ -83,8 +83,131 @@ def class_weights(
         raise InputError(f"Unknown class weight {wanted!r}. Use 'balanced', or leave it out.")
     return sizes.mean() / sizes.clip(CONSTANTS.fewest_examples) if wanted else np.ones(len(classes))
 
-# %% ../../nbs/08_heads/35_classifier.ipynb #3ceb829a
-class RobustClassifier(Versioned, ClassifierMixin, BaseEstimator):
+# %% ../../nbs/08_heads/35_classifier.ipynb #03b84eea
+class Findings(Versioned):
+    "What is known of the labels as a whole."
+
+    classes_: np.ndarray
+    choices_: dict[str, Any]
+    p_wrong_: np.ndarray
+    p_suggested_: np.ndarray
+    flagged_: np.ndarray
+    suggested_: np.ndarray
+    noise_rate_: Any
+    _top_k: TopK
+
+    def _known(self, disputed: np.ndarray, checked: np.ndarray, audit: np.ndarray) -> NoiseRange:
+        at_random = not self.choices_.get("patterned", True)
+        return noise_range(
+            self.p_wrong_,
+            disputed,
+            checked,
+            audit,
+            self.choices_["informative"],
+            at_random,
+            self.choices_.get("n_units"),
+        )
+
+    def _say_what_is_known(self, labels: Labels, audit: np.ndarray) -> Self:
+        checked = labels.trusted >= 0
+        known = self._known(self._top_k.classes[:, 0] != labels.given, checked, audit)
+        self.suspect_, self.noise_range_, self.noise_basis_ = (
+            known.suspect,
+            (known.low, known.high),
+            known.basis,
+        )
+        if not self.choices_["informative"]:
+            self.noise_rate_ = float(np.nanmean(self.p_wrong_[audit])) if known.basis == "audit" else None
+            self.p_wrong_ = np.where(checked, self.p_wrong_, np.nan)
+            self.p_suggested_ = np.where(checked | (labels.given < 0), self.p_suggested_, np.nan)
+        return self
+
+    def _count(self, counts: sparse.csr_array, pooled: sparse.csr_array | None = None) -> None:
+        "Keep the expected counts by true class and label, and the matrix by which to score new labels."
+        self._counts, self.class_sizes_ = counts, counts.sum(axis=1)
+        counts = counts + 1e-9 * sparse.eye_array(counts.shape[0])
+        self._shares = (sparse.diags_array(1 / counts.sum(axis=1)) @ counts).tocsr()
+        if pooled is None:
+            pooled = self.transition_ if counts.shape[0] <= 1000 else self._shares
+        self._transition: np.ndarray | sparse.csr_array = pooled
+
+    def _from_format_1(self) -> None:
+        state = self.__dict__
+        state.update(estimator=None, class_weight=None)
+        if "transition_" in state:
+            self._shares = sparse.csr_array(state.pop("transition_"))
+        if "classes_" in state:
+            self._encoding, self._weights = Encoding(), np.ones(len(self.classes_))
+            self.outlier_, nobody = np.zeros_like(self.flagged_), np.zeros_like(self.flagged_)
+            self._top_k = state.pop("_guesses")
+            disputed = self.flagged_ | (self.classes_[self._top_k.classes[:, 0]] != self.suggested_)
+            known = self._known(disputed, nobody, nobody)
+            added = {
+                "suspect_": known.suspect,
+                "noise_range_": (known.low, known.high),
+                "noise_basis_": known.basis,
+            }
+            state.update(added | state)
+
+    @property
+    def transition_(self) -> np.ndarray:
+        "Made when it is asked for, as it is large for many classes."
+        return self._shares.toarray()
+
+# %% ../../nbs/08_heads/35_classifier.ipynb #8cf9a546
+class RobustHead(Findings):
+    "The fit, on features and labels that are already checked and numbered."
+
+    random_state: Any
+    class_weight: Any
+
+    def _fit(
+        self,
+        features: np.ndarray | None,
+        classes: np.ndarray,
+        labels: Labels,
+        opinion: np.ndarray | None = None,  # (k, n) another model's held-out scores
+        audit: np.ndarray | None = None,
+        opinion_alone: bool = False,  # the opinion stands in for the features, which still show outliers
+    ) -> Self:
+        x = (opinion - opinion.mean(axis=0)).T.copy() if opinion is not None and opinion_alone else features
+        assert x is not None
+        check_features(x, len(labels.given))
+        seed, own = check_random_state(self.random_state).randint(2**31), not opinion_alone
+        rows, place, distinct = distinct_rows(
+            x, labels, duplicates_among(x, labels) if own else np.arange(len(x))
+        )
+        fitted, counts = _fit_in_groups(x, rows, distinct, seed, opinion, own and labels.groups is None)
+        self._cross_fitted = fitted.head  # the one whose folds made the held-out predictions
+        if audit is not None:
+            fitted = learn_from_audit(fitted, x, rows, distinct, np.bincount(place, audit) > 0)
+        found, typos = with_rare_labels(fitted.found, distinct, classes)
+        misspelt = np.bincount(distinct.given[typos], minlength=labels.k) == distinct.sizes.clip(1)
+        outliers = (
+            find_outliers(features, rows, found.top_k.classes[:, 0], distinct.given)
+            if features is not None
+            else np.zeros(len(rows), bool)
+        )
+        self._head, self.choices_ = (
+            fitted.head.adjusted(1, -30 * misspelt),
+            fitted.chosen | counts,
+        )
+        found, labelled, self.classes_ = found[place], labels.given >= 0, classes
+        self._top_k = found.top_k
+        self._count(found.counts(labels.given), fitted.transition if labels.k > 1000 else None)
+        self._weights = class_weights(self.class_weight, classes, self.class_sizes_)
+        self.p_wrong_ = np.where(labelled, found.p_wrong, np.nan)
+        self.outlier_ = outliers[place] & (labels.trusted < 0)
+        self.noise_rate_ = float(found.p_wrong[labelled].mean()) if labelled.any() else 0.0
+        self.flagged_ = self.p_wrong_ > 0.5
+        changed = ((self.flagged_ | typos[place]) & ~self.outlier_) | ~labelled
+        self.suggested_ = classes[np.where(changed, found.rival, labels.given)]
+        self.p_suggested_ = np.where(changed, found.p_wrong * found.p_rival, 1 - found.p_wrong).clip(0, 1)
+        self.p_suggested_[self.outlier_ & ~labelled] = np.nan
+        return self
+
+# %% ../../nbs/08_heads/35_classifier.ipynb #ecb6eb7a
+class RobustClassifier(RobustHead, ClassifierMixin, BaseEstimator):
     """A classifier for partly wrong labels, which also finds them. It needs no tuning or scaling.
 
     After `fit`, these have one entry for each training row:
@@ -134,7 +257,7 @@ class RobustClassifier(Versioned, ClassifierMixin, BaseEstimator):
         groups: ArrayLike | None = None,  # (n,) equal for rows that belong together, such as one customer's
         sample_weight: ArrayLike | None = None,  # (n,) how much each row counts for the classifier
     ) -> Self:
-        "Learn the true classes, and judge every label."
+        "Learn the true classes, and score every label."
         if y is None:
             raise InputError("RobustClassifier requires y to be passed, but the target y is None.")
         x = (
@@ -162,110 +285,6 @@ class RobustClassifier(Versioned, ClassifierMixin, BaseEstimator):
             rows = np.flatnonzero(labels.best >= 0)
             self.estimator_ = fitted_copy(self.estimator, X, corrected, rows, labels.weights)
         return self
-
-    def _fit(
-        self,
-        features: np.ndarray | None,
-        classes: np.ndarray,
-        labels: Labels,
-        opinion: np.ndarray | None = None,  # (k, n) another model's held-out scores
-        audit: np.ndarray | None = None,
-        opinion_alone: bool = False,  # the opinion stands in for the features, which still show outliers
-    ) -> Self:
-        x = (opinion - opinion.mean(axis=0)).T.copy() if opinion is not None and opinion_alone else features
-        assert x is not None
-        check_features(x, len(labels.given))
-        seed, own = check_random_state(self.random_state).randint(2**31), not opinion_alone
-        rows, place, distinct = distinct_rows(
-            x, labels, duplicates_among(x, labels) if own else np.arange(len(x))
-        )
-        fitted, counts = _fit_in_groups(x, rows, distinct, seed, opinion, own and labels.groups is None)
-        self.choices_: dict[str, Any]
-        self._judge = fitted.head  # the one whose folds made the held-out predictions
-        if audit is not None:
-            fitted = learn_from_audit(fitted, x, rows, distinct, np.bincount(place, audit) > 0)
-        found, typos = with_rare_labels(fitted.found, distinct, classes)
-        misspelt = np.bincount(distinct.given[typos], minlength=labels.k) == distinct.sizes.clip(1)
-        outliers = (
-            find_outliers(features, rows, found.top_k.classes[:, 0], distinct.given)
-            if features is not None
-            else np.zeros(len(rows), bool)
-        )
-        self._head, self.choices_ = (
-            fitted.head.adjusted(1, -30 * misspelt),
-            fitted.chosen | counts,
-        )
-        found, labelled, self.classes_ = found[place], labels.given >= 0, classes
-        self._top_k: TopK = found.top_k
-        self._count(found.counts(labels.given), fitted.transition if labels.k > 1000 else None)
-        self._weights = class_weights(self.class_weight, classes, self.class_sizes_)
-        self.p_wrong_ = np.where(labelled, found.p_wrong, np.nan)
-        self.outlier_ = outliers[place] & (labels.trusted < 0)
-        self.noise_rate_: Any = float(found.p_wrong[labelled].mean()) if labelled.any() else 0.0
-        self.flagged_ = self.p_wrong_ > 0.5
-        changed = ((self.flagged_ | typos[place]) & ~self.outlier_) | ~labelled
-        self.suggested_ = classes[np.where(changed, found.rival, labels.given)]
-        self.p_suggested_ = np.where(changed, found.p_wrong * found.p_rival, 1 - found.p_wrong).clip(0, 1)
-        self.p_suggested_[self.outlier_ & ~labelled] = np.nan
-        return self
-
-    def _known(self, disputed: np.ndarray, checked: np.ndarray, audit: np.ndarray) -> NoiseRange:
-        at_random = not self.choices_.get("patterned", True)
-        return noise_range(
-            self.p_wrong_,
-            disputed,
-            checked,
-            audit,
-            self.choices_["informative"],
-            at_random,
-            self.choices_.get("n_units"),
-        )
-
-    def _say_what_is_known(self, labels: Labels, audit: np.ndarray) -> Self:
-        checked = labels.trusted >= 0
-        known = self._known(self._top_k.classes[:, 0] != labels.given, checked, audit)
-        self.suspect_, self.noise_range_, self.noise_basis_ = (
-            known.suspect,
-            (known.low, known.high),
-            known.basis,
-        )
-        if not self.choices_["informative"]:
-            self.noise_rate_ = float(np.nanmean(self.p_wrong_[audit])) if known.basis == "audit" else None
-            self.p_wrong_ = np.where(checked, self.p_wrong_, np.nan)
-            self.p_suggested_ = np.where(checked | (labels.given < 0), self.p_suggested_, np.nan)
-        return self
-
-    def _count(self, counts: sparse.csr_array, pooled: sparse.csr_array | None = None) -> None:
-        "Keep the expected counts by true class and label, and the matrix by which to judge new labels."
-        self._counts, self.class_sizes_ = counts, counts.sum(axis=1)
-        counts = counts + 1e-9 * sparse.eye_array(counts.shape[0])
-        self._shares = (sparse.diags_array(1 / counts.sum(axis=1)) @ counts).tocsr()
-        if pooled is None:
-            pooled = self.transition_ if counts.shape[0] <= 1000 else self._shares
-        self._transition: np.ndarray | sparse.csr_array = pooled
-
-    def _from_format_1(self) -> None:
-        state = self.__dict__
-        self.estimator = self.class_weight = None
-        if "transition_" in state:
-            self._shares = sparse.csr_array(state.pop("transition_"))
-        if "classes_" in state:
-            self._encoding, self._weights = Encoding(), np.ones(len(self.classes_))
-            self.outlier_, nobody = np.zeros_like(self.flagged_), np.zeros_like(self.flagged_)
-            self._top_k = state.pop("_guesses")
-            disputed = self.flagged_ | (self.classes_[self._top_k.classes[:, 0]] != self.suggested_)
-            known = self._known(disputed, nobody, nobody)
-            added = {
-                "suspect_": known.suspect,
-                "noise_range_": (known.low, known.high),
-                "noise_basis_": known.basis,
-            }
-            state.update(added | state)
-
-    @property
-    def transition_(self) -> np.ndarray:
-        "Made when it is asked for, as it is large for many classes."
-        return self._shares.toarray()
 
     def _blocks(self, X: ArrayLike) -> Iterator[np.ndarray]:
         check_is_fitted(self, "classes_")

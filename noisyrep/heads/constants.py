@@ -22,7 +22,7 @@ class Constants:
     small_rows: int = 2000  # up to here, ten folds; with so many rows in each class, three; else five
     sample_rows: int = 4000  # enough to choose a feature map
     search_rows: int = 12_000  # choices between models hardly change beyond this
-    most_rows: int = 200_000  # nor does a linear model; further rows are only judged
+    most_rows: int = 200_000  # nor does a linear model; further rows are only scored
     rows_per_class: int = 100  # a sample holds at least so many of each label, if there are any
     block_rows: int = 2048  # their features fit in the processor's cache
     few_classes: int = 100  # up to here every row lists every class
@@ -42,11 +42,11 @@ class Constants:
     least_evidence: float = 4.0  # in log-likelihood: odds of fifty to one that the features say something
     rival_chance: float = 0.02  # kept for an explanation that lost; too little to flag a row
 
-    fewest_examples: int = 5  # a class with fewer cannot be learned without the row that is to be judged
+    fewest_examples: int = 5  # a class with fewer cannot be learned without the row that is to be scored
 
     # Checked rows
     useful_audit: int = 30  # rows; with fewer, the interval of a rate is too wide to say anything
-    source_weights: tuple[float, ...] = (2, 0.5, 0.3)  # a fair trust in the label, and some in each model
+    source_weights: tuple[float, ...] = (2, 0.5, 0.3)  # a fair belief in the label, and some in each model
     probe_penalty: float = 0.1  # a hundred rows are too few to tune it
 
     # The scorers
@@ -74,7 +74,7 @@ class Constants:
     parameter_cost: float = 0.008  # nats a row, for a kind of error: no real scatter is exactly Student's
     weak_evidence: float = 1.0  # standard errors for a choice that costs little if it is wrong
     strong_evidence: float = 3.0  # and for one that changes many flags: a scale, a placeholder, a shift
-    fewest_values: int = 10  # fewer say nothing of what is usual: in a data set, a leaf or a heap
+    fewest_values: int = 10  # fewer say nothing of what is usual: in a data set, a leaf or a point mass
 
 
 CONSTANTS = Constants()

@@ -19,7 +19,7 @@ def _blocks(count: int, width: int) -> Iterator[slice]:
     step = max(16, 2**18 // width)  # small enough to stay in the cache
     return (slice(start, start + step) for start in range(0, count, step))
 
-
+# %% ../../nbs/08_heads/04_duplicates.ipynb #db3a1446
 def _first_equal(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     "For each row, the first row that equals it."
     weights = rng.integers(0, 2**64, x.shape[1] * x.itemsize // 4, np.uint64)
@@ -111,7 +111,7 @@ def _signatures(space: _Space, rows: np.ndarray, radius: float, rng: np.random.G
         bits[part] = np.packbits(stripes.astype(np.uint8) & 1, axis=1)
     return bits
 
-
+# %% ../../nbs/08_heads/04_duplicates.ipynb #6f77f84c
 def _candidates(bits: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     "Pairs of rows whose signatures nearly agree; if there are too many, those that agree best."
     n, halves, columns = len(bits), bits.view(np.uint64).T.copy(), bits.T.copy()
@@ -147,7 +147,7 @@ def _own_spacing(a: np.ndarray, b: np.ndarray, distances: np.ndarray, n: int, cr
     ]
     return spacing
 
-
+# %% ../../nbs/08_heads/04_duplicates.ipynb #3c72c7ca
 def _leaders(space: _Space, a: np.ndarray, b: np.ndarray, reach: float) -> np.ndarray:
     "For each row, the first of its group, given the pairs of copies."
     n = len(space.x)
@@ -163,7 +163,7 @@ def _leaders(space: _Space, a: np.ndarray, b: np.ndarray, reach: float) -> np.nd
         a, b = a[left[a] & left[b]], b[left[a] & left[b]]
     return leader
 
-
+# %% ../../nbs/08_heads/04_duplicates.ipynb #01977aa1
 def _first_near(space: _Space, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     "For each of the distinct `rows`, the first of its near copies. Any other row keeps its own number."
     if (crowd := min(_CROWD, len(rows) // 8)) < 2:

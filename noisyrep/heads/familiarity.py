@@ -19,34 +19,35 @@ def _nearest(rows: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     "Squared distance of each row to its nearest anchor."
     return squared_distances(rows, anchors.astype(np.float32)).min(axis=1)
 
-
+# %% ../../nbs/08_heads/28_familiarity.ipynb #42cb2cc2
 @dataclass(frozen=True)
 class Familiarity:
     "Means of some training rows, and how far the others lie from them."
 
-    anchors: np.ndarray  # (m, d) in the units of the head's lift
+    anchors: np.ndarray  # (m, d) in the units of the head's feature map
     distances: np.ndarray  # sorted
 
     @classmethod
     def of(
-        cls, x: np.ndarray, classes: np.ndarray, lift: FeatureMap, rng: np.random.Generator
+        cls, x: np.ndarray, classes: np.ndarray, linear: FeatureMap, rng: np.random.Generator
     ) -> "Familiarity":
         "Learn from training features and each row's class."
         probes, others = np.split(rng.permutation(len(x)), [min(2000, len(x) // 4 + 1)])
         sizes = np.bincount(index := pd.factorize(classes)[0])
         kept = others[np.argsort(rng.random(len(others)) * sizes[index[others]])[: 2000 * FEWEST_ROWS]]
         kept = kept if len(kept) >= FEWEST_ROWS else np.arange(len(x))
-        u, rows = (((x[own] - lift.centre) / lift.unit).astype(np.float32) for own in (kept, probes))
+        u, rows = (((x[own] - linear.centre) / linear.unit).astype(np.float32) for own in (kept, probes))
         by_class = sorted(pd.Series(kept).groupby(index[kept]).indices.values(), key=len)
         while len(by_class) > 1 and len(by_class[0]) < FEWEST_ROWS:  # a rare class joins the next
             by_class = sorted([np.r_[by_class[0], by_class[1]], *by_class[2:]], key=len)
         means = [u[group].mean(axis=0) for own in by_class for group in similar_rows(u, own)]
         return cls(anchors := np.array(means, np.float16), np.sort(_nearest(rows, anchors)))
 
-    def __call__(self, x: np.ndarray, lift: FeatureMap) -> np.ndarray:
+    def __call__(self, x: np.ndarray, linear: FeatureMap) -> np.ndarray:
         "(n,) from 0, typical, to 1, unlike any training row."
         blocks = (
-            ((x[a : a + 2048] - lift.centre) / lift.unit).astype(np.float32) for a in range(0, len(x), 2048)
+            ((x[a : a + 2048] - linear.centre) / linear.unit).astype(np.float32)
+            for a in range(0, len(x), 2048)
         )
         nearest = np.concatenate([_nearest(block, self.anchors) for block in blocks])
         return np.searchsorted(self.distances, nearest - 1e-5) / len(self.distances)

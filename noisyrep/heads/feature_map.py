@@ -23,7 +23,7 @@ def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     "Between every row of `a` and every row of `b`."
     return ((a * a).sum(axis=1)[:, None] - 2 * a @ b.T + (b * b).sum(axis=1)).clip(0)
 
-
+# %% ../../nbs/08_heads/08_feature_map.ipynb #3d63266d
 def _radial(u: np.ndarray, landmarks: np.ndarray, gamma: float) -> np.ndarray:
     return np.exp(-np.minimum(gamma * squared_distances(u, landmarks), 40))
 

@@ -75,9 +75,9 @@ class Gaussians:
         solve = partial(gaussian_weights, variances=design.variances, shrinkage=shrinkage)
         scores = design.scores(weights := np.array(list(design.each(solve, moments))))
         held_out, own = design.held_out(scores), targets * design.training
-        lifts, sizes = (short.by_class((own * part).sum(axis=0)) for part in (scores - held_out, own))
+        gains, sizes = (short.by_class((own * part).sum(axis=0)) for part in (scores - held_out, own))
         return cls(
-            design, shrinkage, weights, scores - short.by_slot(lifts.clip(0) / (sizes + 1e-9)) * own, held_out
+            design, shrinkage, weights, scores - short.by_slot(gains.clip(0) / (sizes + 1e-9)) * own, held_out
         )
 
     def retrained(self, noise: ClassNoise) -> "Gaussians":

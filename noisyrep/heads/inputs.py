@@ -33,7 +33,7 @@ def _numbers(X: Any) -> Any:
         X, "csr", dtype=[np.float64, np.float32], ensure_all_finite="allow-nan", input_name="X"
     )
 
-
+# %% ../../nbs/08_heads/30_inputs.ipynb #e00e4f50
 def _named(table: Any) -> pd.DataFrame:
     return pd.DataFrame(table).rename(columns=str).reset_index(drop=True)
 

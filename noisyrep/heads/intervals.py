@@ -19,13 +19,13 @@ class Interval(TypedDict):
     low: float | None
     high: float | None
 
-
+# %% ../../nbs/08_heads/25_intervals.ipynb #56041b20
 def _ends(hits: int, n: int, unsure: int = 0) -> tuple[float, float]:
     most, n = hits + unsure, n + unsure
     low = betaincinv(hits, n - hits + 1, 0.025) if hits else 0
     return float(low), float(betaincinv(most + 1, n - most, 0.975) if most < n else 1)
 
-
+# %% ../../nbs/08_heads/25_intervals.ipynb #864e0c80
 def share(
     hits: np.ndarray,  # a boolean for each row of a random sample; at least one
     unsure: int = 0,  # further rows of the sample, with no answer
@@ -37,7 +37,7 @@ def share(
 # %% ../../nbs/08_heads/25_intervals.ipynb #b56918c4
 def stratified_share(
     hits: np.ndarray,  # (n,) read only where `answered`
-    strata: np.ndarray,  # (n,) booleans, that foretell the hits, blind to the answers
+    strata: np.ndarray,  # (n,) booleans, that foretell the hits, chosen without the answers
     answered: np.ndarray,  # (n,) the random sample; at least one row
     unsure: np.ndarray,  # (n,) its further rows, with no answer
 ) -> Interval:

@@ -18,12 +18,13 @@ from .shortlists import Shortlist
 def chance_wrong(
     q: np.ndarray,  # (m, n) posterior, or any multiple of each column
     given: np.ndarray,  # (n,) the slot of each label
-    trust: float,  # 1 for the clusters' temperature, 0 for the labels'
+    cluster_weight: float,  # 1 for the clusters' temperature, 0 for the labels'
 ) -> np.ndarray:
     "The chance that each label is a mistake."
     own = np.arange(len(q))[:, None] == given
     right, wrong = (
-        q.sum(axis=0, dtype=np.float64, where=part) ** (1 / (1 + 0.6 * trust)) for part in (own, ~own)
+        q.sum(axis=0, dtype=np.float64, where=part) ** (1 / (1 + 0.6 * cluster_weight))
+        for part in (own, ~own)
     )
     return wrong / (right + wrong)
 
@@ -84,11 +85,11 @@ class LabelScores:
         return (scaled + sparse.diags_array(right.astype(np.float64))).tocsr()
 
 # %% ../../nbs/08_heads/20_label_scores.ipynb #231bd434
-def score_labels(short: Shortlist, p: np.ndarray, q: np.ndarray, trust: float = 0.0) -> LabelScores:
+def score_labels(short: Shortlist, p: np.ndarray, q: np.ndarray, cluster_weight: float = 0.0) -> LabelScores:
     "From (m, n) probabilities and posteriors."
     labels, classes, sizes = short.labels, np.broadcast_to(short.classes, q.shape), np.exp(short.log_counts)
     q, labelled = np.where(labels.trusted >= 0, short.best, q).astype(np.float64), labels.given >= 0
-    p_wrong = chance_wrong(q, np.where(labelled, short.given.argmax(axis=0), -1), trust)
+    p_wrong = chance_wrong(q, np.where(labelled, short.given.argmax(axis=0), -1), cluster_weight)
     q *= 1 - short.given
     q /= q.sum(axis=0) + 1e-300
     best, (place, *pairs) = ((q / sizes).argmax(axis=0), np.arange(q.shape[1])), short.pairs

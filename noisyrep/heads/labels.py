@@ -19,7 +19,7 @@ class Labels:
     given: np.ndarray
     trusted: np.ndarray
     k: int
-    groups: np.ndarray | None = None  # a number shared by rows that must not judge each other
+    groups: np.ndarray | None = None  # a number shared by rows that must not score each other
     weights: np.ndarray | None = None  # how much each row counts for the classifier
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Labels":

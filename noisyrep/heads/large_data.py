@@ -50,9 +50,9 @@ def fit_and_score(
     sample = order[: max(most, CONSTANTS.rows_per_class * labels.k)]
     others = np.setdiff1d(np.arange(len(rows)), sample, assume_unique=True)
     with ThreadPoolExecutor(cores()) as pool:
-        own, taught, opinions = part(sample)
+        own, sampled, opinions = part(sample)
         fitted = fit_classes(
-            own, taught, rng, opinions, pool.map if len(sample) > CONSTANTS.block_rows else map
+            own, sampled, rng, opinions, pool.map if len(sample) > CONSTANTS.block_rows else map
         )
         pieces = blocks(others, max(labels.k, len(fitted.head.linear.projection)))
         turns = (pieces[start : start + 16] for start in range(0, len(pieces), 16))
@@ -60,5 +60,5 @@ def fit_and_score(
             each for turn in turns for each in pool.map(lambda own: fitted.score_others(*part(own)), turn)
         )
         found = LabelScores.joined(chain([fitted.found], scored))[np.argsort(np.r_[sample, others])]
-    head = fitted.head.adjusted(1, np.log(labels[order].shares / taught.shares))
+    head = fitted.head.adjusted(1, np.log(labels[order].shares / sampled.shares))
     return replace(fitted, head=head, found=found)

@@ -37,15 +37,22 @@ def _moved_class(names: dict[str, str], name: str) -> type:
     module, _, own = names[name].partition(".")
     return getattr(import_module(f"noisyrep.heads.{module}"), own)
 
-
+# %% ../../nbs/08_heads/33_migrations.ipynb #8b71a52d
 def offer_moved_classes() -> None:
     "Let `pickle` find them. Nothing is imported until it asks."
     for old, names in _MOVED.items():
         module = sys.modules.setdefault(f"noisyrep.probes.{old}", ModuleType(f"noisyrep.probes.{old}"))
         vars(module)["__getattr__"] = partial(_moved_class, names)
 
+# %% ../../nbs/08_heads/33_migrations.ipynb #be6b2fc6
+def _rename(state: dict[str, Any]) -> None:
+    names = {"_judge": "_cross_fitted", "trust": "cluster_weight", "cluster_trust": "cluster_weight"}
+    heads = (vars(state[name]) for name in ("_head", "_judge") if name in state)
+    for values in (*heads, state.get("choices_", {}), state):
+        values.update({new: values.pop(old) for old, new in names.items() if old in values})
+
 # %% ../../nbs/08_heads/33_migrations.ipynb #aa30fa9b
-PICKLE_FORMAT = 2
+PICKLE_FORMAT = 3
 
 
 class Versioned:
@@ -60,6 +67,8 @@ class Versioned:
         vars(self).update({name: value for name, value in state.items() if name != "_format"})
         if stored == 1:
             self._from_format_1()
+        if stored <= 2:
+            _rename(vars(self))
 
     def _from_format_1(self) -> None:
         "Add what the state lacks."

@@ -97,7 +97,7 @@ class Mixture(NamedTuple):
     given: np.ndarray  # (n,) on the head's scale, in random order
     trusted: np.ndarray  # (n,) NaN where there is none
     weight: np.ndarray  # (n,) the user's
-    ordinary: np.ndarray  # (n,) whether the value is on no heap, so that a density can describe it
+    ordinary: np.ndarray  # (n,) whether the value is on no point mass, so that a density can describe it
     fit: MixtureFit = _unpack(np.ones(11), 1, np.zeros((2, 1)))  # until it is fitted
     log_likelihood: np.ndarray = np.zeros(0)
     swaps_shown: bool = False

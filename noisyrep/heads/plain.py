@@ -33,7 +33,7 @@ class Plain:
         blocks = (x[start : start + 4096] for start in range(0, len(x), 4096))
         return np.concatenate([self.linear(block).argmax(axis=1) for block in blocks])
 
-
+# %% ../../nbs/08_heads/29_plain.ipynb #1fa0f828
 def fit_plain(
     x: np.ndarray,
     given: np.ndarray,  # (n,) class indices, or -1 for a row that it must not see

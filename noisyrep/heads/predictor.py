@@ -27,7 +27,7 @@ class Predictor:
     linear: FeatureMap  # its outputs are the scores
     forest: Trees | None = None
     forest_weight: float = 0.0
-    trust: float = 0.0  # how far its temperature comes from the clusters
+    cluster_weight: float = 0.0  # how far its temperature comes from the clusters
     boosted: bool = False  # whether the leaves hold scores, or else class shares
 
     def __call__(self, x: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from .residuals import Shift, shift_of
 from .trees import Trees
 
 # %% ../../nbs/08_heads/46_regression.ipynb #e7c5f578
-def heaps(values: np.ndarray) -> np.ndarray:
+def point_masses(values: np.ndarray) -> np.ndarray:
     "The values that are many times as frequent as those around them."
     (distinct, counts), many = np.unique(values, return_counts=True), CONSTANTS.fewest_values
     around = ndimage.median_filter(counts, many, mode="mirror")
@@ -32,7 +32,7 @@ def heaps(values: np.ndarray) -> np.ndarray:
 
 # %% ../../nbs/08_heads/46_regression.ipynb #c3ef2b5c
 def is_placeholder(value: float, noise: HeavyTails, ridge: Ridge) -> bool:
-    "By a regression that no heap has taught."
+    "By a regression that no point mass has shaped."
     distance, carried, strong = (
         np.abs(ridge.held_out - value),
         noise.values == value,
@@ -78,7 +78,7 @@ def choose(
     x: np.ndarray, values: np.ndarray, weight: np.ndarray, folds: np.ndarray, seed: int
 ) -> tuple[Candidate, np.ndarray]:  # the best candidate, and the placeholders
     "Choose a scale and a feature map."
-    ordinary, stretch = ~np.isin(values, frequent := heaps(values)), np.ones(x.shape[1])
+    ordinary, stretch = ~np.isin(values, frequent := point_masses(values)), np.ones(x.shape[1])
     scale, features = Scale.of(values[ordinary]), stretched_map(x, stretch)
     ridge = Ridge(features(x), folds, np.zeros((folds.max() + 1, len(x))))
     ridge, noise = cross_fitted_em(
@@ -145,7 +145,7 @@ def fit_value_head(
     ridge = ridge._replace(z=(z := features(x)), folds=folds, predicted=ridge.coefficients @ z.T)
     spread = Ridge(z[:, -width:], folds, 0 * ridge.predicted)  # on the leading components
     scorer = Ensemble(x if x.shape[1] <= width else None, ridge, spread, ridge.predicted, seed)
-    usable, ordinary = weight * ~np.isin(values, placeholders), ~np.isin(values, heaps(values[sample]))
+    usable, ordinary = weight * ~np.isin(values, placeholders), ~np.isin(values, point_masses(values[sample]))
     mixture, shift = Mixture(scale(values), np.nan * weight, usable, ordinary), Shift()
     scorer, mixture = cross_fitted_em(scorer, mixture, CONSTANTS.value_rounds, least=1)
     if checked.any():

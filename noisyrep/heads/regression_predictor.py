@@ -51,7 +51,7 @@ COVERAGE = 0.95  # of the range of ordinary values
 
 @dataclass(frozen=True)
 class RegressionPredictor:
-    "All that is needed to predict from new features, and to judge their values."
+    "All that is needed to predict from new features, and to score their values."
 
     linear: FeatureMap  # one output, which already has its share of the blend
     trees: Trees | None

@@ -34,9 +34,9 @@ class Ridge(NamedTuple):
     def fitted(self, target: np.ndarray, weight: np.ndarray) -> "Ridge":
         "To targets of shape (n,) or (folds, n), with weights of shape (folds, n)."
         z, own, weight = self.z, self.folds == np.c_[: len(weight)], weight / (weight.mean() + 1e-300)
-        taught = np.where(own | (weight < 1e-24), 0, weight).astype(z.dtype)  # denormal numbers are slow
-        grams = [(scaled := z * np.sqrt(w)[:, None]).T @ scaled for w in taught]
-        sums, slopes = (taught * target).astype(z.dtype) @ z, np.r_[np.ones(z.shape[1] - 1), 0]
+        training = np.where(own | (weight < 1e-24), 0, weight).astype(z.dtype)  # denormal numbers are slow
+        grams = [(scaled := z * np.sqrt(w)[:, None]).T @ scaled for w in training]
+        sums, slopes = (training * target).astype(z.dtype) @ z, np.r_[np.ones(z.shape[1] - 1), 0]
 
         def solved(penalty: float) -> tuple[float, Ridge]:
             squares = (gram + np.diag(penalty * slopes + 1e-6 * gram.diagonal() + 1e-9) for gram in grams)
@@ -110,8 +110,8 @@ class Ensemble(NamedTuple):
         plain = Ensemble(None, ridge, spread, ridge.predicted, self.seed)
         if (x := self.table) is None:
             return plain
-        taught = zip(weight, ~own, strict=True)
-        forests = tuple(grow_forest(x[rows], noise.target[rows], w[rows], self.seed) for w, rows in taught)
+        training = zip(weight, ~own, strict=True)
+        forests = tuple(grow_forest(x[rows], noise.target[rows], w[rows], self.seed) for w, rows in training)
         change = np.array([forest.predict(x) for forest in forests]) - ridge.predicted
         w, miss, towards = weight[own], (noise.target - ridge.predicted)[own], change[own]
         blend = float(np.clip((w * towards) @ miss / (w @ towards**2 + 1e-300), 0, 1))

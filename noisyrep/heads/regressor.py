@@ -74,35 +74,35 @@ def are_copies(groups: np.ndarray) -> bool:
 def _hashed(table: Any) -> np.ndarray:
     return pd.util.hash_pandas_object(pd.DataFrame(table, copy=False), index=False).to_numpy()
 
-
+# %% ../../nbs/08_heads/48_regressor.ipynb #6a1c640b
 def _arranged(
     x: np.ndarray,
     values: np.ndarray,  # (2, n) given and trusted
     weight: np.ndarray,
     groups: np.ndarray | None,
     rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # the rows that teach, their weights, and every row's fold
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # the rows to learn from, their weights, and every row's fold
     first_value = np.where(np.isnan(values[0]), values[1], values[0])
-    teach = np.flatnonzero(~np.isnan(first_value) & (weight > 0))
-    if len(teach) < 2:
-        raise InputError(f"Only {len(teach)} sample has a value and a weight. At least two are needed.")
+    usable = np.flatnonzero(~np.isnan(first_value) & (weight > 0))
+    if len(usable) < 2:
+        raise InputError(f"Only {len(usable)} sample has a value and a weight. At least two are needed.")
     copies = _hashed({"x": _hashed(x), "value": first_value})
-    copies = copies if are_copies(copies[teach]) else np.arange(len(x))
+    copies = copies if are_copies(copies[usable]) else np.arange(len(x))
     groups = copies if groups is None else groups
-    if len(np.unique(groups[teach])) < 2:
+    if len(np.unique(groups[usable])) < 2:
         raise InputError("All rows with a value are in one group. At least two groups are needed.")
-    keys = _hashed({"copies": copies, "trusted": values[1], "group": groups})[teach]
+    keys = _hashed({"copies": copies, "trusted": values[1], "group": groups})[usable]
     _, first, place = np.unique(keys, return_index=True, return_inverse=True)
-    rows = teach[first][order := rng.permutation(len(first))]
+    rows = usable[first][order := rng.permutation(len(first))]
     folds = pd.Series(stratified_folds(first_value[rows], groups[rows], CONSTANTS.folds, rng))
     every = folds.groupby(groups[rows]).first().reindex(groups, fill_value=0).to_numpy()
-    return rows, np.bincount(place, weight[teach])[order], every
+    return rows, np.bincount(place, weight[usable])[order], every
 
 # %% ../../nbs/08_heads/48_regressor.ipynb #ef0b823d
-def judge_values(
+def score_values(
     head: RegressionPredictor, shift: Shift, given: np.ndarray, t: np.ndarray, spread: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # p_wrong; the true value if it is wrong, and its deviation
-    "Judge values by predictions that never saw them."
+    "Score values by predictions that never saw them."
     p_wrong, guess = head.stands_out(given, t, spread), head.value(t)
     low, high = head.span(t, spread, 0.683)
     deviation = (high - low) / 2 + 1e-100
@@ -120,10 +120,10 @@ def judge_values(
     return np.minimum(1 - right, most), guess, np.where(ordinary, shift.scatter + 1e-100, own)
 
 # %% ../../nbs/08_heads/48_regressor.ipynb #f996c419
-def verdicts(
+def settled(
     given: np.ndarray, trusted: np.ndarray, p_wrong: np.ndarray, guess: np.ndarray, deviation: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # p_wrong, suggested, p_suggested
-    "What `judge_values` found, with the trusted rows settled."
+    "What `score_values` found, with the trusted rows settled."
     empty, sure = np.isnan(given), ~np.isnan(trusted)
     p_wrong = np.where(sure & ~empty, differs(given, trusted), p_wrong)
     replaced, nearer = p_wrong > 0.5, p_wrong * ndtr(np.abs(given - guess) / (2 * deviation))
@@ -154,8 +154,73 @@ def _choices(fitted: Fitted) -> dict[str, Any]:
         "n_fitted": len(target),
     }
 
+# %% ../../nbs/08_heads/48_regressor.ipynb #3420bd62
+class RegressionHead(Versioned):
+    "The fit, on features and values that are already checked."
+
+    random_state: Any
+
+    @threadpool_limits.wrap(limits=1)
+    def _fit(
+        self,
+        x: np.ndarray,
+        given: np.ndarray,
+        trusted: np.ndarray,
+        groups: np.ndarray | None = None,
+        weight: np.ndarray | None = None,
+    ) -> Self:
+        check_features(x, len(given))
+        seed, empty = int(check_random_state(self.random_state).randint(2**31)), np.isnan(given)
+        rows, weight, self._folds = _arranged(
+            x,
+            np.array([given, trusted]),
+            np.ones(len(x)) if weight is None else weight,
+            groups,
+            np.random.default_rng(seed),
+        )
+        fitted = fit_value_head(x[rows], given[rows], trusted[rows], weight, self._folds[rows], seed)
+        folds, (t, spread) = list(range(len(fitted.scorer.predicted))), np.empty((2, len(x)))
+        for fold in folds:
+            own = self._folds == fold
+            t[own], spread[own] = fitted.predictor([fold]).scaled(x[own])
+        self._head, self._features, self._shift = fitted.predictor(folds), fitted.features, fitted.shift
+        low, high = self._head.span(t, spread)
+        self._disputed, self.choices_ = (given < low) | (given > high), _choices(fitted)
+        few = len(rows) < CONSTANTS.fewest_values
+        p_wrong, self._guess, self._spread = score_values(self._head, self._shift, given, t, spread)
+        self._unreviewed = p_wrong.clip(0, 0.5) if few and not self._shift.bias else p_wrong
+        self._held_out, self.bias_ = self._head.value(t), self._shift.bias
+        swapped = self.choices_["many_swaps"] and not self.bias_
+        self.flag_above_ = best_bar(self._unreviewed) if swapped else 0.5
+        self.p_wrong_, self.suggested_, self.p_suggested_ = settled(
+            given, trusted, self._unreviewed, self._guess, self._spread
+        )
+        self.flagged_ = self.p_wrong_ > self.flag_above_
+        self.noise_rate_: float | None = float(self.p_wrong_[~empty].mean()) if not empty.all() else 0.0
+        return self
+
+    def _say_what_is_known(self, checked: np.ndarray, audit: np.ndarray) -> NoiseRange:
+        informative = self.choices_["informative"]
+        known = noise_range(self.p_wrong_, self._disputed, checked, audit, informative)
+        self.noise_range_, self.noise_basis_ = (known.low, known.high), known.basis
+        self.suspect_ = known.suspect | self.flagged_
+        if not informative:
+            self.noise_rate_ = (
+                float(np.nanmean(self.p_wrong_[audit & checked])) if known.basis == "audit" else None
+            )
+            self.p_wrong_ = np.where(checked | self.flagged_, self.p_wrong_, np.nan)
+            self.p_suggested_ = np.where(checked | self.flagged_, self.p_suggested_, np.nan)
+        return known
+
+    def _from_format_1(self) -> None:
+        if "bias_" in vars(self):
+            self._encoding, nobody = Encoding(), np.zeros_like(self.flagged_)
+            known = noise_range(self.p_wrong_, self.flagged_, nobody, nobody, self.choices_["informative"])
+            self.noise_range_, self.noise_basis_ = (known.low, known.high), known.basis
+            self.suspect_ = known.suspect | self.flagged_
+
 # %% ../../nbs/08_heads/48_regressor.ipynb #533d86e7
-class RobustRegressor(Versioned, RegressorMixin, BaseEstimator):
+class RobustRegressor(RegressionHead, RegressorMixin, BaseEstimator):
     """A regressor for partly wrong values, which also finds them. It needs no tuning or scaling.
 
     After `fit`, these have one entry for each training row:
@@ -202,7 +267,7 @@ class RobustRegressor(Versioned, RegressorMixin, BaseEstimator):
         groups: ArrayLike | None = None,  # (n,) rows with equal entries never vouch for each other
         sample_weight: ArrayLike | None = None,  # (n,) how much each row counts in the fit
     ) -> Self:
-        "Learn the true values, and judge every given one."
+        "Learn the true values, and score every given one."
         if y is None:
             raise InputError("RobustRegressor requires y to be passed, but the target y is None.")
         x = learn_features(self, X)
@@ -218,65 +283,6 @@ class RobustRegressor(Versioned, RegressorMixin, BaseEstimator):
         self._fit(x, given, checked, as_groups(groups, len(x)), as_weights(sample_weight, len(x)))
         self._say_what_is_known(~np.isnan(checked), drawn)
         return self
-
-    @threadpool_limits.wrap(limits=1)
-    def _fit(
-        self,
-        x: np.ndarray,
-        given: np.ndarray,
-        trusted: np.ndarray,
-        groups: np.ndarray | None = None,
-        weight: np.ndarray | None = None,
-    ) -> Self:
-        check_features(x, len(given))
-        seed, empty = int(check_random_state(self.random_state).randint(2**31)), np.isnan(given)
-        rows, weight, self._folds = _arranged(
-            x,
-            np.array([given, trusted]),
-            np.ones(len(x)) if weight is None else weight,
-            groups,
-            np.random.default_rng(seed),
-        )
-        fitted = fit_value_head(x[rows], given[rows], trusted[rows], weight, self._folds[rows], seed)
-        folds, (t, spread) = list(range(len(fitted.scorer.predicted))), np.empty((2, len(x)))
-        for fold in folds:
-            own = self._folds == fold
-            t[own], spread[own] = fitted.predictor([fold]).scaled(x[own])
-        self._head, self._features, self._shift = fitted.predictor(folds), fitted.features, fitted.shift
-        low, high = self._head.span(t, spread)
-        self._disputed, self.choices_ = (given < low) | (given > high), _choices(fitted)
-        few = len(rows) < CONSTANTS.fewest_values
-        p_wrong, self._guess, self._spread = judge_values(self._head, self._shift, given, t, spread)
-        self._unreviewed = p_wrong.clip(0, 0.5) if few and not self._shift.bias else p_wrong
-        self._held_out, self.bias_ = self._head.value(t), self._shift.bias
-        swapped = self.choices_["many_swaps"] and not self.bias_
-        self.flag_above_ = best_bar(self._unreviewed) if swapped else 0.5
-        self.p_wrong_, self.suggested_, self.p_suggested_ = verdicts(
-            given, trusted, self._unreviewed, self._guess, self._spread
-        )
-        self.flagged_ = self.p_wrong_ > self.flag_above_
-        self.noise_rate_: float | None = float(self.p_wrong_[~empty].mean()) if not empty.all() else 0.0
-        return self
-
-    def _say_what_is_known(self, checked: np.ndarray, audit: np.ndarray) -> NoiseRange:
-        informative = self.choices_["informative"]
-        known = noise_range(self.p_wrong_, self._disputed, checked, audit, informative)
-        self.noise_range_, self.noise_basis_ = (known.low, known.high), known.basis
-        self.suspect_ = known.suspect | self.flagged_
-        if not informative:
-            self.noise_rate_ = (
-                float(np.nanmean(self.p_wrong_[audit & checked])) if known.basis == "audit" else None
-            )
-            self.p_wrong_ = np.where(checked | self.flagged_, self.p_wrong_, np.nan)
-            self.p_suggested_ = np.where(checked | self.flagged_, self.p_suggested_, np.nan)
-        return known
-
-    def _from_format_1(self) -> None:
-        if "bias_" in vars(self):
-            self._encoding, nobody = Encoding(), np.zeros_like(self.flagged_)
-            known = noise_range(self.p_wrong_, self.flagged_, nobody, nobody, self.choices_["informative"])
-            self.noise_range_, self.noise_basis_ = (known.low, known.high), known.basis
-            self.suspect_ = known.suspect | self.flagged_
 
     def predict(
         self,

@@ -62,7 +62,7 @@ class ValueNoise:
     def kinds(
         self, values: np.ndarray, predicted: np.ndarray, spread: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:  # (4, n) posterior of each kind, and (n,) log-likelihood
-        "Judge values."
+        "Score values."
         miss, variance = values - predicted, self.offset[1] ** 2 + (spread * self.scatter.width) ** 2
         joint = np.log(self.shares + 1e-300)[:, None] + [
             self.scatter.log_density(miss / spread) - np.log(spread),

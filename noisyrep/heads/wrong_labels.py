@@ -93,10 +93,10 @@ def find_wrong_labels(
         audit_mask(audit, labels),
         None if pred_probs is None else by_class(pred_probs, classes, names, rows),
     )
-    judged = np.ones(rows, bool) if p is None or features is not None else ~np.isnan(p).any(axis=1)
-    opinion = None if p is None else log_shares(np.nan_to_num(p[judged], nan=1 / labels.k))
+    usable = np.ones(rows, bool) if p is None or features is not None else ~np.isnan(p).any(axis=1)
+    opinion = None if p is None else log_shares(np.nan_to_num(p[usable], nan=1 / labels.k))
     labels, given, ids = (
-        replace(labels, groups=as_groups(groups, rows, labels.best))[judged],
+        replace(labels, groups=as_groups(groups, rows, labels.best))[usable],
         as_column(y),
         np.asarray(ids),
     )
@@ -106,18 +106,18 @@ def find_wrong_labels(
         check_graded(opinion, labels.best, "pred_probs", "Pass features= as well, or graded probabilities.")
     x = None if features is None else Encoding.of(features)(features)
     fitted = RobustClassifier(random_state)._fit(
-        x, names, labels, opinion, drawn[judged], opinion_alone=x is None
+        x, names, labels, opinion, drawn[usable], opinion_alone=x is None
     )
     if features is None and not fitted.choices_["informative"] and rows >= 100:
         raise InputError(
             "pred_probs says nothing about these labels. Check that its rows are in the order of y, "
             "and its columns in that of classes=."
         )
-    table = ranked_labels(fitted._say_what_is_known(labels, drawn[judged]), given[judged], ids[judged])
-    rest = {"id": ids[~judged], "given_label": given[~judged], "suggested_label": given[~judged]}
+    table = ranked_labels(fitted._say_what_is_known(labels, drawn[usable]), given[usable], ids[usable])
+    rest = {"id": ids[~usable], "given_label": given[~usable], "suggested_label": given[~usable]}
     return (
         table
-        if judged.all()
+        if usable.all()
         else pd.concat(
             [table, pd.DataFrame(rest).assign(flagged=False, suspect=False, outlier=False)], ignore_index=True
         )

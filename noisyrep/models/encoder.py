@@ -45,7 +45,7 @@ LOCAL_ENCODER = "a local encoder"
 
 
 @dataclass(frozen=True)
-class Encoder:
+class EncoderSettings:
     "All that decides an image's features. A model stores it."
 
     name: str
@@ -87,11 +87,11 @@ class Encoder:
                 }
         return self.to_json()
 
-    def within(self, model: Path) -> "Encoder":
+    def within(self, model: Path) -> "EncoderSettings":
         "With the copy that a model's folder holds, if any."
         return replace(self, name=str(model.absolute() / "encoder")) if self.copy_revision else self
 
-
+# %% ../../nbs/04_models/12_encoder.ipynb #f8b352a5
 def _precision(checkpoint: Checkpoint, device: str) -> str:
     if device != "cpu":
         return "bf16"
@@ -100,7 +100,7 @@ def _precision(checkpoint: Checkpoint, device: str) -> str:
         return "bf16" if "avx512_bf16" in flags else "float32"
     return best
 
-
+# %% ../../nbs/04_models/12_encoder.ipynb #56230c93
 def encoder_size(checkpoint: Checkpoint, pictures: Sequence[Picture], wanted: int | None) -> int:
     "The input size for these images, or the nearest possible to the one wanted."
     size = wanted or checkpoint.pixels[0]
@@ -111,24 +111,26 @@ def encoder_size(checkpoint: Checkpoint, pictures: Sequence[Picture], wanted: in
             warn(f"The image size is {size} px, as the encoder needs a multiple of {patch}.")
     return size
 
-
-def choose_encoder(name: str, pictures: Sequence[Picture], image_size: int | None, device: str) -> Encoder:
+# %% ../../nbs/04_models/12_encoder.ipynb #040f5023
+def choose_encoder(
+    name: str, pictures: Sequence[Picture], image_size: int | None, device: str
+) -> EncoderSettings:
     "The settings that suit these images and this machine."
     if image_size is not None and not 16 <= image_size <= 2048:
         raise InputError(f"--image-size is {image_size}. Give a number of pixels from 16 to 2048.")
     checkpoint = find_checkpoint(name)
     size = encoder_size(checkpoint, pictures, image_size)
     precision = _precision(checkpoint, device)
-    return Encoder(checkpoint.name, checkpoint.revision, size, precision, pixel_range(pictures))
+    return EncoderSettings(checkpoint.name, checkpoint.revision, size, precision, pixel_range(pictures))
 
 # %% ../../nbs/04_models/12_encoder.ipynb #08564f88
 def padded(missing: list[Any], among: int) -> list[Any]:
     "Repeat the last item of a batch that the cache has made tiny."
     return missing + missing[-1:] * (min(4, among) - len(missing))
 
-
+# %% ../../nbs/04_models/12_encoder.ipynb #fbc8642f
 class _Embedder:
-    def __init__(self, encoder: Encoder, device: str) -> None:
+    def __init__(self, encoder: EncoderSettings, device: str) -> None:
         self.checkpoint, self.size, self.device = encoder.checkpoint(), encoder.image_size, device
         self.precision, self.scale = encoder.precision, encoder.pixel_range
         if self.precision == "int8" and device != "cpu":
@@ -214,9 +216,9 @@ class _Embedder:
             self.cache.close()
             self.thumbnails.cache.close()
 
-
+# %% ../../nbs/04_models/12_encoder.ipynb #93930af8
 def embed_pictures(
-    encoder: Encoder, pictures: Sequence[Picture], device: str
+    encoder: EncoderSettings, pictures: Sequence[Picture], device: str
 ) -> tuple[
     np.ndarray, dict[int, str]
 ]:  # features of the readable images; the others' positions, with reasons

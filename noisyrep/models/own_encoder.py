@@ -32,7 +32,7 @@ def is_own_encoder(location: str | os.PathLike[str] | None) -> bool:
         return False
     return os.path.isfile(entry(Path(location).expanduser(), "model") / "encoder.json")
 
-
+# %% ../../nbs/04_models/26_own_encoder.ipynb #c94d9a42
 @dataclass(frozen=True, eq=False)
 class OwnEncoder:
     "A body and a projection head that were trained without labels."

@@ -38,7 +38,7 @@ def take(raw: Raw, rows: np.ndarray) -> Raw:
     return [raw[row] for row in rows] if isinstance(raw, list) else raw[rows]
 
 # %% ../../nbs/04_models/24_stored.ipynb #c4f25991
-_FURTHEST = 10  # standard deviations; an outlier beyond them would upset a whole batch
+FURTHEST = 10  # standard deviations; an outlier beyond them would upset a whole batch
 
 
 def _blocks(bodies: Sequence[Any], source: Any, batches: Sequence[Any]) -> Iterator[np.ndarray]:
@@ -54,11 +54,11 @@ def _blocks(bodies: Sequence[Any], source: Any, batches: Sequence[Any]) -> Itera
             bar.update(len(x))
             yield block
 
-
+# %% ../../nbs/04_models/24_stored.ipynb #5b786e03
 def _split(rows: Any, size: int = 64) -> list[Any]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
-
+# %% ../../nbs/04_models/24_stored.ipynb #c2008f40
 def body_features(bodies: Sequence[Any], source: Any, rows: np.ndarray) -> np.ndarray:
     "The features of some rows of what `StoredNetwork.source` gives."
     batches = _split(rows, 1024 if isinstance(source, np.ndarray) else 64)
@@ -74,7 +74,7 @@ def _key(picture: Picture, scale: PixelRange | None) -> bytes:
     except Unreadable as error:
         raise InputError(f"Cannot read {picture}: {error}. Restore it, or leave it out.") from error
 
-
+# %% ../../nbs/04_models/24_stored.ipynb #a3d2e925
 @contextmanager
 def _at_most(count: int) -> Iterator[None]:
     "Raise once this thread has made so many parameters. They take no memory until they are filled."
@@ -95,7 +95,7 @@ def _at_most(count: int) -> Iterator[None]:
             raise ValueError("they are far too few for its size") from None
         raise
 
-
+# %% ../../nbs/04_models/24_stored.ipynb #97ca2635
 @dataclass(frozen=True, eq=False)
 class StoredNetwork:
     "How to build a network and feed it and, once it is trained, its weights."
@@ -144,7 +144,7 @@ class StoredNetwork:
 
             return images_from_pictures(raw, self.preprocessing, device)
         scaled = (np.asarray(raw) - self.arrays["centre"]) / self.arrays["spread"]
-        return scaled.clip(-_FURTHEST, _FURTHEST).astype(np.float32)
+        return scaled.clip(-FURTHEST, FURTHEST).astype(np.float32)
 
     def holding(self, bodies: Sequence[Any], seen: np.ndarray, seen_trusted: np.ndarray) -> StoredNetwork:
         "With trained weights, and the fingerprints of all training examples and of the trusted ones."
