@@ -75,10 +75,10 @@ def prepare_cifar100(folder: Path) -> None:
         for part, count in ((train, 100), (test, 30))
     )
     truth, human = np.array(train.targets), human_labels(folder, "CIFAR-100_human.pt")["noisy_label"]
-    dealt = pd.Series(human).groupby(truth).transform(np.random.default_rng(0).permutation).to_numpy()
+    shuffled = pd.Series(human).groupby(truth).transform(np.random.default_rng(0).permutation).to_numpy()
     labels = {
         "clean": truth[rows],
-        "confused40": dealt[rows],
+        "confused40": shuffled[rows],
         "symmetric40": symmetric_noise(truth[rows], 0.4).labels,
     }
     write_set(folder, "cifar100", train, rows, test, test_rows, 112, labels)

@@ -3,7 +3,7 @@
 The usual recipe is torchvision's per-image transforms under a DataLoader, with the quicker of no workers and
 one for each core, and lightly's NTXentLoss in a plain float32 loop. Both train ResNet-34 with the small stem
 on random 32 × 32 pixels. On a GPU that is the full network on 50,000 images in batches of 512. Run it on an
-idle machine.
+idle machine. The aim for an H100 is 5 s for an epoch of SimCLR.
 """
 
 import argparse

@@ -5,7 +5,7 @@ already holds are skipped, so an interrupted run goes on; delete the file to mea
 
 The features are synthetic. Classes come in families of five that overlap, and differ in size and in spread.
 Of the labels, 15% go to another class of the family and 15% to any class. The images are 16 px of noise, and
-their encoder is a miniature DINOv2 with random weights.
+their encoder is a tiny DINOv2 with random weights.
 """
 
 import argparse

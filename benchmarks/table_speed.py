@@ -1,7 +1,4 @@
-"""Times reading a table into features, here and in another checkout, such as that of the last release.
-
-python benchmarks/table_speed.py --against DIR
-"""
+"""Times reading a table into features. With --against, also in a checkout that makes the same features."""
 
 import argparse
 import os
@@ -52,25 +49,18 @@ def timed(checkout, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", type=Path, required=True, help="another checkout")
+    parser.add_argument("--against", type=Path, help="another checkout")
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for the results")
     args, found = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
         for name, path in tables(Path(folder), args.rows):
-            (ours, total), (theirs, other) = (
-                timed(own.resolve(), path) for own in (Path(__file__).parent.parent, args.against)
-            )
-            assert np.isclose(total, other, rtol=1e-9), "the two read other values"
-            found.append(
-                {
-                    "table": name,
-                    "rows": args.rows,
-                    "seconds": ours,
-                    "other_seconds": theirs,
-                    "speed_up": theirs / ours,
-                }
-            )
+            ours, total = timed(Path(__file__).resolve().parent.parent, path)
+            found.append({"table": name, "rows": args.rows, "seconds": ours})
+            if args.against:
+                theirs, other = timed(args.against.resolve(), path)
+                assert np.isclose(total, other, rtol=1e-9), "the two read other values"
+                found[-1] |= {"other_seconds": theirs, "speed_up": theirs / ours}
     save([row | {"hardware": hardware()} for row in found], args.out / "table_speed.csv")
     print(pd.DataFrame(found).round(2))
 

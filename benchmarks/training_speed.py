@@ -4,6 +4,10 @@ Both train PreAct ResNet-18 on random 32 × 32 pixels. The plain loop uses torch
 float32 and the default memory format, with the quicker of no workers and one for each core. In DivideMix both
 compute the losses and fit the mixture, and then use the same fixed division, half labelled, so that they do
 the same work. On a GPU the default is the full network on 50,000 images. Run it on an idle machine.
+
+The aims for an H100 are 1.5 s for a vanilla epoch and 10 s for one of DivideMix. noisyrep does not use
+torch.compile, which gains nothing on a CPU at width 0.25, nor keep freed memory in the process, which gains
+about a tenth at full width only.
 """
 
 import argparse
