@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/00_base/08_device.ipynb #16de0a97
+# %% ../../nbs/00_base/08_device.ipynb #6b192f0c
 import os
 import platform
 import re
@@ -16,7 +16,7 @@ from joblib import cpu_count
 
 from .errors import InputError
 
-# %% ../../nbs/00_base/08_device.ipynb #c92949fa
+# %% ../../nbs/00_base/08_device.ipynb #7f07af05
 def cores() -> int:
     "Physical cores that this process may use, within a container's quota and `OMP_NUM_THREADS`."
     count, limit = cpu_count(only_physical_cores=True), os.environ.get("OMP_NUM_THREADS", "")
@@ -38,7 +38,7 @@ def pick_device(wanted: str | None = None) -> str:
         raise InputError(f"There is no device {wanted}: {count} GPUs were found. Leave out --device.")
     return wanted or ("cuda" if count else "cpu")
 
-# %% ../../nbs/00_base/08_device.ipynb #62b5989a
+# %% ../../nbs/00_base/08_device.ipynb #9b4b77cf
 _BEST_AT = {"float32": (), "bf16": ("amx_bf16",), "int8": ("avx2",)}
 
 
@@ -58,7 +58,7 @@ def cpu_flags() -> frozenset[str]:
     names = {"AVX2": "avx2", "AVX512VNNI": "avx512_vnni", "ASIMDDP": "asimddp"}
     return frozenset(flag for name, flag in names.items() if __cpu_features__.get(name))
 
-
+# %% ../../nbs/00_base/08_device.ipynb #16d33472
 def cpu_precision(flags: Set[str]) -> str:
     "The fastest of bf16, int8 and float32 on a processor with these instruction sets."
     if "amx_bf16" in flags:

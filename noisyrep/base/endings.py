@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/00_base/02_endings.ipynb #f88a7629
+# %% ../../nbs/00_base/02_endings.ipynb #6bb13799
 import errno
 import os
 import re
@@ -18,30 +18,20 @@ from typing import Any
 
 from .errors import InputError, first_line
 
-# %% ../../nbs/00_base/02_endings.ipynb #b38d3091
-_NO_MEMORY = re.compile(r"can't allocate memory|out of memory|Failed to allocate memory|bad_alloc")
-
-
-class DiskFullError(OSError):
-    "There is no room for a file. The message names the place."
-
-    def __str__(self) -> str:
-        return (
-            f"Cannot write {self.filename}: {self.strerror}. Nothing that was finished is lost. "
-            "Make room there, and run the same command again."
-        )
-
-
+# %% ../../nbs/00_base/02_endings.ipynb #5fe36634
 def _cause(error: BaseException | None, wanted: Callable[[BaseException], bool]) -> Any:
     while error and not wanted(error):
         error = error.__cause__
     return error
 
-
+# %% ../../nbs/00_base/02_endings.ipynb #84f9cfd8
 def lack_of_space(error: BaseException) -> OSError | None:
     "The full disk, quota or limit on file size behind an error."
     codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
     return _cause(error, lambda each: isinstance(each, OSError) and each.errno in codes)
+
+# %% ../../nbs/00_base/02_endings.ipynb #7f67f2dc
+_NO_MEMORY = re.compile(r"can't allocate memory|out of memory|Failed to allocate memory|bad_alloc")
 
 
 def lack_of_memory(error: BaseException) -> BaseException | None:
@@ -52,10 +42,20 @@ def lack_of_memory(error: BaseException) -> BaseException | None:
 
     return _cause(error, lambda each: isinstance(each, MemoryError) or says_so(each))
 
+# %% ../../nbs/00_base/02_endings.ipynb #53bc119c
+class DiskFullError(OSError):
+    "There is no room for a file. The message names the place."
 
+    def __str__(self) -> str:
+        return (
+            f"Cannot write {self.filename}: {self.strerror}. Nothing that was finished is lost. "
+            "Make room there, and run the same command again."
+        )
+
+# %% ../../nbs/00_base/02_endings.ipynb #6049af1b
 @contextmanager
 def writing(place: object) -> Iterator[None]:
-    "Name `place` if the block finds no room. The system names no file when a write fails."
+    "Name `place` if the block finds no room."
     try:
         yield
     except Exception as error:
@@ -63,7 +63,7 @@ def writing(place: object) -> Iterator[None]:
             raise DiskFullError(cause.errno, os.strerror(cause.errno or 0), str(place)) from error
         raise
 
-# %% ../../nbs/00_base/02_endings.ipynb #5fc3a7f8
+# %% ../../nbs/00_base/02_endings.ipynb #caa53567
 @contextmanager
 def _handled(names: str, handler: Callable[[int, Any], None]) -> Iterator[None]:
     in_main = threading.current_thread() is threading.main_thread()  # no other may set a handler
@@ -79,7 +79,7 @@ def _handled(names: str, handler: Callable[[int, Any], None]) -> Iterator[None]:
         for number, own in before.items():
             signal.signal(number, own)
 
-
+# %% ../../nbs/00_base/02_endings.ipynb #0cf80cef
 @contextmanager
 def undisturbed() -> Iterator[None]:
     "Put off Ctrl-C, `kill` and a hang-up until the end of a short block."
@@ -91,11 +91,7 @@ def undisturbed() -> Iterator[None]:
         for number in caught:
             signal.raise_signal(number)
 
-# %% ../../nbs/00_base/02_endings.ipynb #7b51966c
-_TIME_TO_TIDY = 3.0  # seconds
-_STOPPED = "Stopped. The same command goes on from what was done."
-
-
+# %% ../../nbs/00_base/02_endings.ipynb #48d819e7
 def explain(error: BaseException) -> tuple[int, str] | None:
     "The exit status and the message for an error that is no bug."
     if cause := lack_of_memory(error):
@@ -104,6 +100,10 @@ def explain(error: BaseException) -> tuple[int, str] | None:
     if isinstance(error, InputError | OSError):
         return 2 if isinstance(error, InputError) and not lack_of_space(error) else 1, str(error)
     return None
+
+# %% ../../nbs/00_base/02_endings.ipynb #3266198f
+_TIME_TO_TIDY = 3.0  # seconds
+_STOPPED = "Stopped. The same command goes on from what was done."
 
 
 @contextmanager

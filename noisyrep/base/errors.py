@@ -5,22 +5,22 @@
 # %% auto #0
 __all__ = ['InputError']
 
-# %% ../../nbs/00_base/00_errors.ipynb #35d7298b
+# %% ../../nbs/00_base/00_errors.ipynb #4108346d
 import math
 from collections.abc import Iterable
 from itertools import islice
 
-# %% ../../nbs/00_base/00_errors.ipynb #8d6ac0d9
+# %% ../../nbs/00_base/00_errors.ipynb #0ce18260
 class InputError(ValueError):
     "Input that cannot be used. The message names the cause and the fix."
 
-# %% ../../nbs/00_base/00_errors.ipynb #abf02383
+# %% ../../nbs/00_base/00_errors.ipynb #d07f66bc
 def some(values: Iterable[object], limit: int = 5) -> str:
     "The first few values, quoted, for a message."
     first = [repr(str(value)[:80]) for value in islice(values, limit + 1)]
     return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "")
 
-
+# %% ../../nbs/00_base/00_errors.ipynb #c9354551
 def first_line(error: BaseException) -> str:
     "The gist of another library's exception."
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]

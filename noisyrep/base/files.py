@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/00_base/04_files.ipynb #f4e5f4eb
+# %% ../../nbs/00_base/04_files.ipynb #cd6bafdf
 import json
 import os
 import shutil
@@ -21,7 +21,7 @@ from platformdirs import user_cache_path
 from .endings import undisturbed, writing
 from .errors import InputError, first_line
 
-# %% ../../nbs/00_base/04_files.ipynb #bd923af5
+# %% ../../nbs/00_base/04_files.ipynb #68f7d575
 _SCRATCH = ".noisyrep-scratch-"
 
 
@@ -31,17 +31,16 @@ def sweep_scratch(parent: Path) -> None:
         with suppress(OSError), FileLock(folder / ".lock", timeout=0):
             shutil.rmtree(folder, ignore_errors=True)
 
-
+# %% ../../nbs/00_base/04_files.ipynb #a28cc716
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     "Yield a new hidden folder in `parent`, and remove it afterwards."
     parent.mkdir(parents=True, exist_ok=True)
     sweep_scratch(parent)
     while True:  # another process may sweep it before it is locked
+        folder = parent / f"{_SCRATCH}{uuid.uuid4().hex}"
         with ExitStack() as held:
-            held.callback(
-                shutil.rmtree, folder := parent / f"{_SCRATCH}{uuid.uuid4().hex}", ignore_errors=True
-            )
+            held.callback(shutil.rmtree, folder, ignore_errors=True)
             folder.mkdir(0o700)
             try:
                 held.enter_context(FileLock(folder / ".lock", timeout=0))
@@ -51,7 +50,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
                 yield folder
                 return
 
-
+# %% ../../nbs/00_base/04_files.ipynb #8fb2a63a
 def discard(path: Path) -> None:
     "Remove a folder if that can be done, so that a kill leaves all of it or nothing."
     with suppress(OSError):
@@ -59,12 +58,12 @@ def discard(path: Path) -> None:
             with scratch_folder(path.parent) as scratch:
                 path.rename(scratch / "old")
 
-# %% ../../nbs/00_base/04_files.ipynb #5527b2da
+# %% ../../nbs/00_base/04_files.ipynb #8a3f4a86
 def _flush(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
 
-
+# %% ../../nbs/00_base/04_files.ipynb #d4a2f3e5
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
     "Yield a scratch path, which becomes `path` if the block ends well."
@@ -73,7 +72,7 @@ def new_file(path: Path) -> Iterator[Path]:
         _flush(scratch)
         scratch.replace(path)
 
-# %% ../../nbs/00_base/04_files.ipynb #b6dffe07
+# %% ../../nbs/00_base/04_files.ipynb #37dc0c4f
 _DRAFT, _COMPLETE, _LOCK = ".noisyrep-draft", ".noisyrep-complete", ".noisyrep-lock"
 _REPLACED = ".noisyrep-replaced"  # within the draft
 
@@ -93,15 +92,7 @@ def _move_into_place(folder: Path) -> None:
             for source, target in [*moves, (complete, folder / f"{_SCRATCH}{uuid.uuid4().hex}")]:
                 os.replace(source, target)
 
-
-def settle(folder: Path) -> None:
-    "Finish an update of `folder` that was complete but not yet in place, if we may write there."
-    if (folder / _COMPLETE).is_dir():
-        with suppress(OSError), FileLock(folder / _LOCK):
-            _move_into_place(folder)
-            sweep_scratch(folder)
-
-
+# %% ../../nbs/00_base/04_files.ipynb #1288f69c
 @contextmanager
 def new_entries(folder: Path) -> Iterator[Path]:
     "Yield an empty folder, whose entries replace their namesakes in `folder` if the block ends well."
@@ -126,14 +117,22 @@ def new_entries(folder: Path) -> Iterator[Path]:
                 shutil.rmtree(draft, ignore_errors=True)
                 sweep_scratch(folder)
 
-# %% ../../nbs/00_base/04_files.ipynb #efb5e3ab
-Content = TypeVar("Content")
+# %% ../../nbs/00_base/04_files.ipynb #f16cebd1
+def settle(folder: Path) -> None:
+    "Finish an update of `folder` that was complete but not yet in place, if we may write there."
+    if (folder / _COMPLETE).is_dir():
+        with suppress(OSError), FileLock(folder / _LOCK):
+            _move_into_place(folder)
+            sweep_scratch(folder)
 
-
+# %% ../../nbs/00_base/04_files.ipynb #b216d1cc
 def entry(folder: Path, name: str) -> Path:
     "Where an entry of the latest complete update is."
     settle(folder)
     return waiting if os.path.exists(waiting := folder / _COMPLETE / name) else folder / name
+
+# %% ../../nbs/00_base/04_files.ipynb #b41e7a8b
+Content = TypeVar("Content")
 
 
 def read_entry(folder: Path, name: str, read: Callable[[Path], Content]) -> Content:
@@ -166,14 +165,14 @@ def check_writable(path: Path, folder: bool) -> None:
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Give --out another place.")
 
-# %% ../../nbs/00_base/04_files.ipynb #49ee771e
+# %% ../../nbs/00_base/04_files.ipynb #7e3455c4
 def write_json(path: Path, content: dict[str, Any], version: int) -> None:
     "Store `content` under a format version."
     text = json.dumps({"format_version": version, **content}, indent=2, allow_nan=False)
     with new_file(path) as scratch:
         scratch.write_text(text + "\n", encoding="utf-8")
 
-
+# %% ../../nbs/00_base/04_files.ipynb #dd8e7a31
 def read_json(path: Path, newest: int) -> dict[str, Any]:
     "Read what `write_json` stored."
     try:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/00_base/06_progress.ipynb #97fde372
+# %% ../../nbs/00_base/06_progress.ipynb #87ab49d5
 import logging
 import os
 import sys
@@ -17,11 +17,11 @@ from typing import Any
 
 from tqdm import tqdm
 
-# %% ../../nbs/00_base/06_progress.ipynb #c1230bd8
+# %% ../../nbs/00_base/06_progress.ipynb #685a0b23
 log = logging.getLogger("noisyrep")
 log.addFilter(lambda _: os.environ.get("RANK", "0") == "0")  # under torchrun, one process speaks
 
-
+# %% ../../nbs/00_base/06_progress.ipynb #dcfb6270
 def progress(total: int, doing: str, unit: str) -> Any:
     "A tqdm bar. Set `TQDM_DISABLE=1` to hide it."
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
@@ -36,17 +36,8 @@ def progress(total: int, doing: str, unit: str) -> Any:
         smoothing=0.05,
     )
 
-# %% ../../nbs/00_base/06_progress.ipynb #87fc908d
+# %% ../../nbs/00_base/06_progress.ipynb #da41c8c8
 _collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
-
-
-def warn(message: str) -> None:
-    "Tell the user about something doubtful that does not stop the work; within one job, only once."
-    if message in ((messages := _collected.get()) or ()):
-        return
-    log.warning(message)
-    if messages is not None:
-        messages.append(message)
 
 
 @contextmanager
@@ -58,6 +49,15 @@ def collect_warnings() -> Iterator[list[str]]:
         yield messages
     finally:
         _collected.reset(token)
+
+# %% ../../nbs/00_base/06_progress.ipynb #1453123b
+def warn(message: str) -> None:
+    "Tell the user about something doubtful that does not stop the work; within one job, only once."
+    if message in ((messages := _collected.get()) or ()):
+        return
+    log.warning(message)
+    if messages is not None:
+        messages.append(message)
 
 # %% ../../nbs/00_base/06_progress.ipynb #96b638e0
 @contextmanager

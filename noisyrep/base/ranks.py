@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/00_base/12_ranks.ipynb #8c6b3489
+# %% ../../nbs/00_base/12_ranks.ipynb #5d2dac2e
 import atexit
 import os
 import uuid
@@ -16,25 +16,22 @@ from typing import Any, TypeVar
 
 from .errors import InputError, first_line
 
-# %% ../../nbs/00_base/12_ranks.ipynb #42067d93
+# %% ../../nbs/00_base/12_ranks.ipynb #0c6008f7
 def world_size() -> int:
     "How many processes share the job."
     return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
 
-
+# %% ../../nbs/00_base/12_ranks.ipynb #3fd429bb
 def rank() -> int:
     "This process's number, from 0."
     return int(os.environ["RANK"]) if world_size() > 1 else 0
 
-
+# %% ../../nbs/00_base/12_ranks.ipynb #68cee5aa
 def own_device(device: str) -> str:
     "Turn `cuda` into this rank's own GPU."
     return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if device == "cuda" and world_size() > 1 else device
 
-# %% ../../nbs/00_base/12_ranks.ipynb #b4ea58ff
-Result = TypeVar("Result")
-
-
+# %% ../../nbs/00_base/12_ranks.ipynb #c58a6573
 def process_group() -> Any:
     "`torch.distributed`, connected to the other ranks."
     import torch
@@ -46,6 +43,9 @@ def process_group() -> Any:
         distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=timedelta(hours=12))
         atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
     return distributed
+
+# %% ../../nbs/00_base/12_ranks.ipynb #563b658d
+Result = TypeVar("Result")
 
 
 def from_first(work: Callable[[], Result]) -> Result:
@@ -67,26 +67,26 @@ def from_first(work: Callable[[], Result]) -> Result:
         raise InputError(fault) if usual else RuntimeError(f"Rank 0 failed: {fault}")
     return result
 
-
+# %% ../../nbs/00_base/12_ranks.ipynb #4eedb39b
 def total(tensor: Any) -> Any:
     "The sum of a tensor over the ranks."
     if world_size() > 1:
         process_group().all_reduce(tensor := tensor.clone())
     return tensor
 
-# %% ../../nbs/00_base/12_ranks.ipynb #711eba68
+# %% ../../nbs/00_base/12_ranks.ipynb #3c97b7ab
+@cache
+def _store() -> Any:
+    return next(process_group().rendezvous("env://"))[0]
+
+# %% ../../nbs/00_base/12_ranks.ipynb #fb75617c
 _PATIENCE = timedelta(minutes=1)
 
 
 class StrandedError(RuntimeError):
     "This rank failed and the others did not notice, so the job cannot go on."
 
-
-@cache
-def _store() -> Any:
-    return next(process_group().rendezvous("env://"))[0]
-
-
+# %% ../../nbs/00_base/12_ranks.ipynb #ceecaf0c
 def from_all(work: Callable[[], Result]) -> list[Result]:
     "Do something on every rank, and give each all the results, or an error if any failed."
     if world_size() == 1:
@@ -112,7 +112,7 @@ def from_all(work: Callable[[], Result]) -> list[Result]:
     process_group().all_gather_object(results, result)
     return results
 
-
+# %% ../../nbs/00_base/12_ranks.ipynb #ada8e073
 def share_out(work: Callable[[Any], Result], items: Any) -> list[Result]:
     "Give each rank a slice of a list or an array, and all of them the results in order. None is empty."
     own = items[len(items) * rank() // world_size() : len(items) * (rank() + 1) // world_size()]
