@@ -44,7 +44,7 @@ def stream(seed: int, purpose: str) -> np.random.Generator:
     "Random numbers of its own for each purpose, so that one seed used twice does not pick the same rows."
     return np.random.default_rng([as_count(seed, "seed", least=0), zlib.crc32(purpose.encode())])
 
-
+# %% ../../nbs/02_noise/00_corruption.ipynb #1eeff6b1
 def touch(labelled: Mask, rate: float, exact: bool, rng: np.random.Generator) -> Mask:
     "Choose among the labelled rows."
     rate = as_rate(rate, "rate")
@@ -55,7 +55,7 @@ def touch(labelled: Mask, rate: float, exact: bool, rng: np.random.Generator) ->
     touched[rng.choice(rows, count, replace=False, shuffle=False)] = True
     return touched
 
-
+# %% ../../nbs/02_noise/00_corruption.ipynb #5a6a8ed5
 def overwrite(labels: NDArray[Any], rows: Mask, values: NDArray[Any]) -> NDArray[Any]:
     "A copy with new values in some rows, of a type that neither cuts text short nor turns numbers into text."
     kinds = {labels.dtype.kind, values.dtype.kind}
@@ -65,7 +65,7 @@ def overwrite(labels: NDArray[Any], rows: Mask, values: NDArray[Any]) -> NDArray
     result[rows] = values
     return result
 
-
+# %% ../../nbs/02_noise/00_corruption.ipynb #77300b72
 def relabel(
     labels: NDArray[Any], classes: NDArray[Any], old: Ints, touched: Mask, drawn: Ints
 ) -> NoisyLabels:

@@ -28,7 +28,7 @@ def _keep(codes: Ints, quotas: Ints, seed: int) -> Mask:
     kept[rows] = np.arange(len(rows)) < np.repeat(counts.cumsum() - counts + quotas, counts)
     return kept
 
-# %% ../../nbs/02_noise/06_down_sampling.ipynb #da3525a2
+# %% ../../nbs/02_noise/06_down_sampling.ipynb #fa3639f6
 def balance_labels(
     labels: Iterable[Any],  # (n,) noisy labels
     *,

@@ -24,12 +24,12 @@ def _targets(flips: Mapping[Any, Any], names: list[Any]) -> Ints:
     "For each class, the number of the class that it flips to."
     return encode(as_labels([flips.get(name, name) for name in names]), names)[0]
 
-
+# %% ../../nbs/02_noise/02_flips.ipynb #5adef239
 def _check_flips(flips: Mapping[Any, Any]) -> None:
     if not isinstance(flips, Mapping):
         raise InputError(f"flips must be a dict such as {{'wolf': 'dog'}}, got a {type(flips).__name__}.")
 
-# %% ../../nbs/02_noise/02_flips.ipynb #dd90ceb1
+# %% ../../nbs/02_noise/02_flips.ipynb #aea2a764
 def flip_noise(
     labels: Iterable[Any],  # (n,) true labels
     rate: float,  # the share of rows to touch
@@ -100,7 +100,7 @@ def _blocks(classes: int | Iterable[Any], size: int) -> list[list[Any]]:
         raise InputError(f"{len(names)} classes do not split into blocks of {size}. Choose another size.")
     return [names[start : start + size] for start in range(0, len(names), size)]
 
-# %% ../../nbs/02_noise/02_flips.ipynb #8da6aadb
+# %% ../../nbs/02_noise/02_flips.ipynb #68dddcdc
 def block_flips(
     classes: int | Iterable[Any] = 100,  # the classes in order, or their number
     size: int = 5,  # classes in a block
@@ -149,7 +149,7 @@ _SUPERCLASSES = {
     "vehicles_2": "lawn_mower rocket streetcar tank tractor",
 }
 
-# %% ../../nbs/02_noise/02_flips.ipynb #ee10ba1b
+# %% ../../nbs/02_noise/02_flips.ipynb #e03a5b7c
 def cifar100_superclasses(
     *,
     numbered: bool = False,  # key by class number instead of by name

@@ -35,7 +35,7 @@ def _chances_and_weights(
         chances = np.concatenate([chances, accepted()])
     return chances[:n], weights
 
-
+# %% ../../nbs/02_noise/03_instance.ipynb #3547c938
 def _label_probabilities(
     pixels: NDArray[Any], codes: Ints, chances: Floats, weights: Floats
 ) -> Iterator[Floats]:
@@ -52,7 +52,7 @@ def _label_probabilities(
         probabilities[own] = 1 - chances[rows]
         yield probabilities
 
-# %% ../../nbs/02_noise/03_instance.ipynb #d2434a76
+# %% ../../nbs/02_noise/03_instance.ipynb #abc3221d
 def instance_noise(
     labels: Iterable[Any],  # (n,) true labels
     rate: float,  # ε, the centre of each row's chance of a mistake

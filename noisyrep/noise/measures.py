@@ -38,7 +38,7 @@ def _counts(
     cells = np.bincount(rows[both] * len(names) + columns[both], minlength=len(names) ** 2)
     return cells.reshape(len(names), -1), names
 
-# %% ../../nbs/02_noise/05_measures.ipynb #292c93d9
+# %% ../../nbs/02_noise/05_measures.ipynb #e007a39c
 def empirical_transition(
     true: Iterable[Any],  # (n,) true labels
     given: Iterable[Any],  # (n,) noisy labels
