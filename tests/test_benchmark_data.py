@@ -11,18 +11,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
-from urllib.request import ProxyHandler, build_opener
 
 import miniatures
 import numpy as np
 import pandas as pd
 import pytest
+import requests
 import torch
 from torchvision import datasets as torchvision_sets
 
 import noisyrep
 from noisyrep import InputError
-from noisyrep.data import batches, downloads, small_sets
+from noisyrep.data import batches, small_sets
 from noisyrep.data.benchmarks import BENCHMARKS, load_benchmark
 from noisyrep.data.downloads import download, unpack
 from noisyrep.data.examples import read_examples
@@ -32,11 +32,12 @@ from noisyrep.data.pickles import read_pickle
 
 @pytest.fixture(autouse=True)
 def only_loopback(monkeypatch):
-    def urlopen(url, timeout):
+    def get(url, real=requests.get, **options):
         assert url.startswith("http://127.0.0.1:"), f"a test asked for {url}"
-        return build_opener(ProxyHandler({})).open(url, timeout=timeout)
+        return real(url, **options)
 
-    monkeypatch.setattr(downloads, "urlopen", urlopen)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(requests, "get", get)
 
 
 @pytest.fixture(scope="module")
@@ -179,6 +180,8 @@ def test_a_failed_download_leaves_nothing_and_a_rerun_works(fault, message, serv
     with ThreadPoolExecutor(3) as pool:
         assert set(pool.map(lambda _: download(*arguments).read_bytes(), range(3))) == {content}
     assert len(server.asked) == 2
+    (tmp_path / "usual").touch()
+    assert (tmp_path / "file").stat().st_mode == (tmp_path / "usual").stat().st_mode  # others may share it
     (tmp_path / "file").write_bytes(b"damaged")
     assert download(*arguments).read_bytes() == content
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/03_data/30_batches.ipynb #dfc3a3b2
+# %% ../../nbs/03_data/30_batches.ipynb #0ae50286
 import math
 from abc import ABC, abstractmethod
 from collections import deque
@@ -22,8 +22,9 @@ from ..base.errors import InputError
 from .images import Picture, PixelRange, Unreadable, decode, read_bytes
 from .parts import Part, Preprocessing
 
-# %% ../../nbs/03_data/30_batches.ipynb #fe4c5092
+# %% ../../nbs/03_data/30_batches.ipynb #2a12f7c6
 _PAD, _TRIES = 4, 10
+_Requests = Iterator[tuple[torch.Tensor, torch.Tensor | None]]  # the rows of each batch, with their draws
 
 
 class Images(ABC):
@@ -41,9 +42,7 @@ class Images(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def _cut(
-        self, requests: Iterator[tuple[torch.Tensor, torch.Tensor | None]], views: int
-    ) -> Iterator[torch.Tensor]:
+    def _cut(self, requests: _Requests, views: int) -> Iterator[torch.Tensor]:
         "For each pair of rows and draws, (views * rows, size, size, 3) bytes on the device."
 
     def batches(
@@ -61,7 +60,7 @@ class Images(ABC):
         for pixels in self._cut(requests, views):
             yield pixels.float().sub_(self._mean).div_(self._std).permute(0, 3, 1, 2)
 
-# %% ../../nbs/03_data/30_batches.ipynb #5723b38d
+# %% ../../nbs/03_data/30_batches.ipynb #d3f2007e
 class DeviceImages(Images):
     "Images of the final size, as bytes on the device. The crop is `centre` or `padded`."
 
@@ -77,17 +76,14 @@ class DeviceImages(Images):
     def __len__(self) -> int:
         return len(self._windows)
 
-    def _cut(
-        self, requests: Iterator[tuple[torch.Tensor, torch.Tensor | None]], views: int
-    ) -> Iterator[torch.Tensor]:
+    def _cut(self, requests: _Requests, views: int) -> Iterator[torch.Tensor]:
         for rows, draws in requests:
             rows = rows.to(self.device, non_blocking=True).repeat(views)
             if draws is None:
                 yield self._windows[:, self._pad, self._pad][rows]
                 continue
-            top, left = (
-                (draws[:, :2].double() * (2 * self._pad + 1)).long().to(self.device, non_blocking=True).T
-            )
+            shifts = (draws[:, :2].double() * (2 * self._pad + 1)).long()
+            top, left = shifts.to(self.device, non_blocking=True).T
             pixels = self._windows[rows, top, left]
             if self.preprocessing.flip:
                 # Found on the CPU, since a mask on a GPU would make the loop wait for it.
@@ -95,7 +91,7 @@ class DeviceImages(Images):
                 pixels.index_copy_(0, mirrored, pixels.index_select(0, mirrored).flip(2))
             yield pixels
 
-# %% ../../nbs/03_data/30_batches.ipynb #9d6beed3
+# %% ../../nbs/03_data/30_batches.ipynb #6f12c998
 _LONGEST = 32  # times the shorter side
 
 
@@ -112,7 +108,7 @@ def _scaled(picture: Picture | np.ndarray, side: int, scale: PixelRange | None =
         (side * image.width // short, side * image.height // short), Image.Resampling.BILINEAR
     )
 
-
+# %% ../../nbs/03_data/30_batches.ipynb #2f534ae3
 def _patch_shape(width: int, height: int, draws: Sequence[float]) -> tuple[int, int] | None:
     "The first try at a `resized` crop that fits the image."
     for share, stretch in zip(draws[::2], draws[1::2], strict=True):
@@ -122,7 +118,7 @@ def _patch_shape(width: int, height: int, draws: Sequence[float]) -> tuple[int, 
             return across, down
     return None
 
-
+# %% ../../nbs/03_data/30_batches.ipynb #0bb13ea6
 def _view(image: Image.Image, preprocessing: Preprocessing, draws: Sequence[float] | None) -> np.ndarray:
     size, crop = preprocessing.size, preprocessing.crop
     if draws is None or crop in ("centre", "padded"):
@@ -141,14 +137,14 @@ def _view(image: Image.Image, preprocessing: Preprocessing, draws: Sequence[floa
     image = image.crop((left, top, left + across, top + down)).resize((size, size), Image.Resampling.BILINEAR)
     return np.asarray(ImageOps.mirror(image) if preprocessing.flip and draws[2] < 0.5 else image)
 
-# %% ../../nbs/03_data/30_batches.ipynb #1b8893a5
+# %% ../../nbs/03_data/30_batches.ipynb #1ea2cc48
 _AHEAD, _MOST_THREADS = 2, 8
 
 
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(_MOST_THREADS, cpu_count()))  # not `cores`: torchrun sets OMP_NUM_THREADS=1
 
-
+# %% ../../nbs/03_data/30_batches.ipynb #9c5935f5
 class StreamedImages(Images):
     "Images of any size, decoded when a batch asks for them."
 
@@ -179,9 +175,7 @@ class StreamedImages(Images):
             job.result()
         return torch.from_numpy(pixels).to(self.device, non_blocking=True)
 
-    def _cut(
-        self, requests: Iterator[tuple[torch.Tensor, torch.Tensor | None]], views: int
-    ) -> Iterator[torch.Tensor]:
+    def _cut(self, requests: _Requests, views: int) -> Iterator[torch.Tensor]:
         size, pool, started = self.preprocessing.size, _pool(), deque[tuple[np.ndarray, list[Future[None]]]]()
         try:
             for rows, draws in requests:
@@ -200,7 +194,7 @@ class StreamedImages(Images):
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-# %% ../../nbs/03_data/30_batches.ipynb #03514dbf
+# %% ../../nbs/03_data/30_batches.ipynb #7f04c2fc
 def images_from_pictures(
     pictures: Sequence[Picture] | np.ndarray,  # files, PIL images, or (n, height, width, 3) bytes
     preprocessing: Preprocessing,  # `Preprocessing.for_size(size)` suits most photographs
@@ -219,12 +213,12 @@ def images_from_pictures(
         list(pool.map(lambda row: streamed._fill(pixels[row : row + 1], row, [None]), range(len(pixels))))
     return DeviceImages(pixels, preprocessing, device)
 
-
+# %% ../../nbs/03_data/30_batches.ipynb #15af1a39
 def images_from_part(part: Part, preprocessing: Preprocessing, device: str | torch.device = "cpu") -> Images:
     "The images of a benchmark's part."
     return images_from_pictures(part.images, preprocessing, device)
 
-
+# %% ../../nbs/03_data/30_batches.ipynb #0231dcf5
 def unreadable(pictures: Sequence[Picture]) -> dict[int, str]:
     "The positions of the pictures that are damaged or cut short, with the reasons."
 

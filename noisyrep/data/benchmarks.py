@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['load_benchmark']
 
-# %% ../../nbs/03_data/25_benchmarks.ipynb #cd70c681
+# %% ../../nbs/03_data/25_benchmarks.ipynb #78d0f450
 import os
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +17,7 @@ from .large_sets import read_clothing1m, read_dogcat, read_webvision
 from .parts import Benchmark
 from .small_sets import read_cifar, read_cifar_easy, read_cifar_n, read_fashion_mnist
 
-# %% ../../nbs/03_data/25_benchmarks.ipynb #85d8b288
+# %% ../../nbs/03_data/25_benchmarks.ipynb #e77cad2b
 BENCHMARKS: dict[str, Callable[[Path], Benchmark]] = {
     "cifar10": partial(read_cifar, n_classes=10),
     "cifar100": partial(read_cifar, n_classes=100),
@@ -34,12 +34,10 @@ BENCHMARKS: dict[str, Callable[[Path], Benchmark]] = {
     "dogcat": read_dogcat,
 }
 
-# %% ../../nbs/03_data/25_benchmarks.ipynb #cb96a823
+# %% ../../nbs/03_data/25_benchmarks.ipynb #2f30774b
 def load_benchmark(
     name: str,  # such as cifar10, cifar10n-worst or clothing1m
-    folder: str
-    | os.PathLike[str]
-    | None = None,  # of all data sets; by default $NOISYREP_DATASETS, or the cache
+    folder: str | os.PathLike[str] | None = None,  # of all sets; by default $NOISYREP_DATASETS, or the cache
 ) -> Benchmark:
     "Read a data set of the papers. One that is public is downloaded at its first use."
     if name not in BENCHMARKS:

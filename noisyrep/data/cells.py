@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/03_data/01_cells.ipynb #622834c8
+# %% ../../nbs/03_data/01_cells.ipynb #80730a60
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -18,11 +18,7 @@ import pyarrow as pa
 from ..base.errors import InputError, some
 from ..base.files import new_file
 
-# %% ../../nbs/03_data/01_cells.ipynb #a228a713
-TEXT = pd.StringDtype("pyarrow")
-BLOCK = 2**19  # cells that are Python objects at one time
-
-
+# %% ../../nbs/03_data/01_cells.ipynb #0b968dbf
 def cell_text(value: object) -> str:
     "A cell as text. A missing value is empty, and 3.0 is '3'."
     if isinstance(value, str):
@@ -33,6 +29,9 @@ def cell_text(value: object) -> str:
         return ""
     return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
 
+# %% ../../nbs/03_data/01_cells.ipynb #da741563
+TEXT = pd.StringDtype("pyarrow")
+
 
 def exact_text(column: pd.Series) -> pd.Series:
     "The same for a column."
@@ -41,24 +40,24 @@ def exact_text(column: pd.Series) -> pd.Series:
         column = pd.Series(list(map(cell_text, values)), index=column.index, dtype=TEXT, name=column.name)
     return column.astype(TEXT).fillna("").str.replace("\0", "")
 
-
+# %% ../../nbs/03_data/01_cells.ipynb #e0316414
 def as_text(column: pd.Series) -> pd.Series:
     "The same without surrounding spaces."
     return exact_text(column).str.strip()
 
-
+# %% ../../nbs/03_data/01_cells.ipynb #cba9a87c
 def stacked(columns: Iterable[pd.Series]) -> pd.Series:
-    "Columns as one column of text. In a wide table, a call for each column would cost more than its cells."
+    "Columns as one column of text."
     parts = [column if column.dtype == TEXT else exact_text(column) for column in columns]
     chunks = [chunk for part in parts for chunk in part.array.__arrow_array__().chunks]
     return as_text(pd.Series(pd.array(pa.chunked_array(chunks, pa.large_string()).combine_chunks(), TEXT)))
 
-# %% ../../nbs/03_data/01_cells.ipynb #d1df55a5
+# %% ../../nbs/03_data/01_cells.ipynb #d3e3a5e2
 def plain_name(name: object) -> str:
     "A column name without the differences that do not count: case, spaces and the encoding of accents."
     return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
 
-
+# %% ../../nbs/03_data/01_cells.ipynb #9316fd3b
 def find_column(table: pd.DataFrame, name: str) -> str | None:
     "The table's own spelling of a column name."
     if name in table.columns:
@@ -69,7 +68,7 @@ def find_column(table: pd.DataFrame, name: str) -> str | None:
         raise InputError(f"The columns {some(found)} could each be {name!r}. Rename all but one.")
     return found[0] if found else None
 
-# %% ../../nbs/03_data/01_cells.ipynb #908f331b
+# %% ../../nbs/03_data/01_cells.ipynb #af8fcdf5
 FORMULA = r"'*[ \n]*[=+\-@\t\r]"
 _SIGNED = r"'*[+-](?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 HARMLESS = (
@@ -82,17 +81,14 @@ def guarded(text: pd.Series) -> pd.Series:
     "Text that a spreadsheet shows and does not run."
     return text.mask(text.str.match(FORMULA) & ~text.str.fullmatch(f"(?:{HARMLESS})"), "'" + text)
 
-
+# %% ../../nbs/03_data/01_cells.ipynb #0f040d49
 def unguarded(text: pd.Series) -> pd.Series:
     "The reverse."
     if not text.str.startswith("'").any():
         return text
     return text.mask(text.str.match("'" + FORMULA) & ~text.str.fullmatch(_SIGNED), text.str[1:])
 
-# %% ../../nbs/03_data/01_cells.ipynb #95fb33c6
-_CHANCES = r"p_wrong|p_suggested|confidence|unfamiliar|prob_.*"
-
-
+# %% ../../nbs/03_data/01_cells.ipynb #31a8fb65
 def _fields(column: pd.Series, digits: int | None = None) -> list[str]:
     "A column as it stands between the commas."
     if pd.api.types.is_bool_dtype(column):
@@ -105,6 +101,10 @@ def _fields(column: pd.Series, digits: int | None = None) -> list[str]:
         text = guarded(text)
         text = text.mask(text.str.contains('[",;\t\r\n]|^ | $'), '"' + text.str.replace('"', '""') + '"')
     return text.to_numpy(object).tolist()
+
+# %% ../../nbs/03_data/01_cells.ipynb #dcd4d06f
+BLOCK = 2**19  # cells that are Python objects at one time
+_CHANCES = r"p_wrong|p_suggested|confidence|unfamiliar|prob_.*"
 
 
 def write_csv(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/03_data/34_classes.ipynb #1c9e4282
+# %% ../../nbs/03_data/34_classes.ipynb #d0cc140f
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
@@ -17,7 +17,7 @@ from ..base.progress import warn
 from .labels import folded
 from .notation import GAPS
 
-# %% ../../nbs/03_data/34_classes.ipynb #0000201f
+# %% ../../nbs/03_data/34_classes.ipynb #e160cc92
 Features = Callable[[np.ndarray], np.ndarray]  # of the examples behind some labels, by the labels' positions
 _MOST_ROWS = 400  # of each group
 
@@ -25,8 +25,8 @@ _MOST_ROWS = 400  # of each group
 def _sample(group: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).permutation(np.flatnonzero(group))[:_MOST_ROWS]
 
-
-def _lead(features: Features, one: np.ndarray, other: np.ndarray) -> tuple[float, float]:
+# %% ../../nbs/03_data/34_classes.ipynb #b2b3ae78
+def _excess_auc(features: Features, one: np.ndarray, other: np.ndarray) -> tuple[float, float]:
     "How well the inputs tell two groups apart, with its standard error."
     from sklearn.ensemble import ExtraTreesClassifier
     from sklearn.metrics import roc_auc_score
@@ -40,15 +40,10 @@ def _lead(features: Features, one: np.ndarray, other: np.ndarray) -> tuple[float
     chances = forest.fit(x - x.mean(axis=0), y).oob_decision_function_[:, 1]
     return max(roc_auc_score(y, chances) - 0.5, 0), np.sqrt((m + n + 1) / (12 * m * n))
 
-# %% ../../nbs/03_data/34_classes.ipynb #4abddebb
+# %% ../../nbs/03_data/34_classes.ipynb #b42cc48f
 _WRITTEN_BY_PROGRAMS = {*GAPS, "[]"}
 _WORDS = {"none", "missing", "unknown", "unlabeled", "unlabelled", "-", "."}
 _MARKS = {"-1", "-99", "-100", "-999", "-9999", "na", "n/a", "?", "--", *_WRITTEN_BY_PROGRAMS}
-
-
-def with_usual_marks(marks: Collection[str]) -> list[str]:
-    "What means no label once the classes are settled, unless the user has said that nothing else does."
-    return [*marks] if "" in marks else [*marks, *_MARKS]
 
 
 def _missing_marks(labels: np.ndarray, features: Features, told: bool) -> list[str]:
@@ -61,14 +56,16 @@ def _missing_marks(labels: np.ndarray, features: Features, told: bool) -> list[s
     if not (marks := [name for name in marks if name not in classes]) or len(classes) < 2:
         return marks
     known = pd.Index(labels).isin(classes)
-    usual = np.mean([_lead(features, labels == name, known & (labels != name))[0] for name in classes[:3]])
+    usual = np.mean(
+        [_excess_auc(features, labels == name, known & (labels != name))[0] for name in classes[:3]]
+    )
     missing, open_marks = [], []
     for name in marks:
-        lead, error = _lead(features, labels == name, known)
-        stands_out, would = lead > 2.5 * error, usual > lead + 2.5 * error
-        if name.startswith("#") or (would and (not stands_out or lead < usual / 4)):
+        excess, error = _excess_auc(features, labels == name, known)
+        stands_out, would = excess > 2.5 * error, usual > excess + 2.5 * error
+        if name.startswith("#") or (would and (not stands_out or excess < usual / 4)):
             missing.append(name)
-        elif (stands_out and lead > usual / 2) or folded(name) in _WORDS:
+        elif (stands_out and excess > usual / 2) or folded(name) in _WORDS:
             continue
         elif folded(name) in _WRITTEN_BY_PROGRAMS or counts[name] < 5:
             missing.append(name)
@@ -77,13 +74,17 @@ def _missing_marks(labels: np.ndarray, features: Features, told: bool) -> list[s
     if open_marks and not told:
         raise InputError(
             f"The label {open_marks[0]!r} could be a class or mark a missing label, and the inputs do not "
-            "tell. "
-            f"Pass --unlabelled={open_marks[0]} if it marks one, or --unlabelled '' if every label is a "
-            "class."
+            f"tell. Pass --unlabelled={open_marks[0]} if it marks one, or --unlabelled '' if every label "
+            "is a class."
         )
     return missing
 
-# %% ../../nbs/03_data/34_classes.ipynb #e9e3119e
+# %% ../../nbs/03_data/34_classes.ipynb #12d3fccd
+def with_usual_marks(marks: Collection[str]) -> list[str]:
+    "What means no label once the classes are settled, unless the user has said that nothing else does."
+    return [*marks] if "" in marks else [*marks, *_MARKS]
+
+# %% ../../nbs/03_data/34_classes.ipynb #a7ad6e71
 def _spellings(labels: np.ndarray, features: Features) -> dict[str, str]:
     groups, counts = defaultdict(list), Counter(labels[pd.notna(labels)])
     for name in sorted(counts, key=lambda name: (counts[name], name), reverse=True):
@@ -93,21 +94,18 @@ def _spellings(labels: np.ndarray, features: Features) -> dict[str, str]:
     for word, names in groups.items():
         common = word if word in names and not word.islower() else names[0]  # 3 rather than 3.0
         for name in (name for name in names if name != common):
-            lead, error = (
-                (0, 1) if habit or not word.islower() else _lead(features, labels == name, labels == common)
-            )
+            tested = word.islower() and not habit
+            excess, error = _excess_auc(features, labels == name, labels == common) if tested else (0, 1)
             letter = len(word) == 1 and word.islower() and 10 * counts[name] > counts[common]
-            if lead <= 2.5 * error and len(groups) > 1 and not (letter and lead + 2.5 * error > 0.25):
+            if excess <= 2.5 * error and len(groups) > 1 and not (letter and excess + 2.5 * error > 0.25):
                 joined[name] = common
     return joined
 
-# %% ../../nbs/03_data/34_classes.ipynb #91dfcd1d
+# %% ../../nbs/03_data/34_classes.ipynb #5401bd6f
 def settle_classes(
     labels: np.ndarray,
     features: Features,
-    unlabelled: Collection[
-        str
-    ] = (),  # the marks that the user named; an empty one means that there are no others
+    unlabelled: Collection[str] = (),  # the marks that the user named; an empty one rules out others
 ) -> tuple[list[str], list[str]]:  # the classes, and the marks of a missing label
     "Decide which of the labels are classes."
     missing = [] if "" in unlabelled else _missing_marks(labels, features, bool(unlabelled))
@@ -118,14 +116,10 @@ def settle_classes(
         )
     labels = np.where(pd.Index(labels).isin(missing), np.array(None), labels)
     if joined := _spellings(labels, features):
-        warn(
-            "These spellings are merged: "
-            f"{some((f'{rare} into {common}' for rare, common in joined.items()), 20)}."
-        )
-    return [name for name in pd.unique(labels[pd.notna(labels)]) if name not in joined], [
-        *unlabelled,
-        *missing,
-    ]
+        pairs = (f"{rare} into {common}" for rare, common in joined.items())
+        warn(f"These spellings are merged: {some(pairs, 20)}.")
+    classes = [name for name in pd.unique(labels[pd.notna(labels)]) if name not in joined]
+    return classes, [*unlabelled, *missing]
 
 # %% ../../nbs/03_data/34_classes.ipynb #eb31e34c
 def check_trusted(given: set[str | None], trusted: np.ndarray) -> None:

@@ -5,65 +5,49 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/03_data/20_downloads.ipynb #62d87b6c
-import hashlib
+# %% ../../nbs/03_data/20_downloads.ipynb #8d14a112
 import shutil
 import tarfile
-import tempfile
 import zlib
-from http.client import HTTPException
 from pathlib import Path, PureWindowsPath
-from urllib.request import urlopen
 
 from filelock import FileLock
 
 from ..base.errors import InputError, first_line
-from ..base.files import new_file
+from ..base.files import new_file, scratch_folder
 from ..base.progress import log, progress
 
-# %% ../../nbs/03_data/20_downloads.ipynb #8988df99
+# %% ../../nbs/03_data/20_downloads.ipynb #203877af
 def _lock(path: Path) -> FileLock:
     path.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(path.with_name(f".{path.name}.lock"))
 
-
-def _hash(path: Path, algorithm: str) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
-
-
-def _receive(url: str, path: Path) -> None:
-    with urlopen(url, timeout=60) as response, path.open("wb") as file:
-        promised = int(response.headers.get("Content-Length", 0))
-        with progress(promised, "Downloading", "bytes") as bar:
-            while chunk := response.read(2**20):
-                bar.update(file.write(chunk))
-        if file.tell() < promised:
-            raise ConnectionError(f"the connection broke after {file.tell():,} of {promised:,} bytes")
-
-
+# %% ../../nbs/03_data/20_downloads.ipynb #b024f418
 def download(
     url: str,
     path: Path,
     checksum: str,  # the algorithm and the hash, as in "sha256:9f86..."
 ) -> Path:
     "Fetch a file, unless `path` already has the right hash."
+    import pooch  # type: ignore[import-untyped]
+
     algorithm, _, expected = checksum.partition(":")
     advice = f"Try again, or fetch it yourself and save it as {path}."
     try:
         with _lock(path):
-            if path.is_file() and _hash(path, algorithm) == expected:
+            if path.is_file() and pooch.file_hash(str(path), algorithm) == expected:
                 return path
             log.info(f"Downloading {url}")
-            with new_file(path) as scratch:
-                _receive(url, scratch)
-                if (found := _hash(scratch, algorithm)) != expected:
+            with new_file(path) as scratch, progress(1, "Downloading", "bytes") as bar:
+                bar.reset = bar.close  # pooch sets the total, and would start the bar again at the end
+                pooch.HTTPDownloader(bar, chunk_size=2**16, timeout=60)(url, scratch, None)
+                if (found := pooch.file_hash(str(scratch), algorithm)) != expected:
                     raise InputError(f"{url} has the {algorithm} hash {found}, and not {expected}. {advice}")
-    except (OSError, HTTPException) as error:
+    except OSError as error:
         raise InputError(f"Cannot download {url}: {first_line(error)}. {advice}") from error
     return path
 
-# %% ../../nbs/03_data/20_downloads.ipynb #bd6198e8
+# %% ../../nbs/03_data/20_downloads.ipynb #3a800a8e
 def _extract(archive: Path, into: Path) -> None:
     with tarfile.open(archive) as members:
         for member in members:
@@ -76,14 +60,14 @@ def _extract(archive: Path, into: Path) -> None:
                 with target.open("wb") as file:
                     shutil.copyfileobj(content, file)
 
-
+# %% ../../nbs/03_data/20_downloads.ipynb #7f00e1e0
 def unpack(archive: Path, folder: Path) -> None:
     "Make `folder` from its namesake in a tar archive, unless it exists."
     try:
-        with _lock(folder), tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as draft:
+        with _lock(folder), scratch_folder(folder.parent) as draft:
             if not folder.exists():
-                _extract(archive, Path(draft))
-                (Path(draft) / folder.name).rename(folder)
+                _extract(archive, draft)
+                (draft / folder.name).rename(folder)
     except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
         raise InputError(
             f"Cannot unpack {archive}: {first_line(error)}. Check the free space, or get the file again."

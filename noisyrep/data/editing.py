@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/03_data/35_editing.ipynb #3b56082a
+# %% ../../nbs/03_data/35_editing.ipynb #2cfeed8e
 import json
 import re
 import zipfile
@@ -22,9 +22,10 @@ import pandas as pd
 import pyarrow as pa
 
 from .cells import FORMULA, HARMLESS, TEXT, cell_text, guarded
-from .tables import Table, decoded, lines
+from .encodings import decoded, lines
+from .tables import Table
 
-# %% ../../nbs/03_data/35_editing.ipynb #e44b00e6
+# %% ../../nbs/03_data/35_editing.ipynb #2de47eb8
 @dataclass(frozen=True)
 class Edits:
     "What is to differ. Rows have the numbers of `Table.rows`."
@@ -42,14 +43,14 @@ class Edits:
                 found.setdefault(row, {})[place] = value
         return found
 
-# %% ../../nbs/03_data/35_editing.ipynb #03bd7925
+# %% ../../nbs/03_data/35_editing.ipynb #b66231b5
 def _save(text: str, encoding: str, path: Path) -> None:
     try:
         path.write_bytes(text.encode(encoding))
     except UnicodeError:  # a new label that the code page lacks
         path.write_bytes(text.encode("utf-8-sig"))
 
-
+# %% ../../nbs/03_data/35_editing.ipynb #284e81ed
 def _records(text: bytes, delimiter: str) -> Iterator[tuple[list[str], str]]:
     "Each record's cells, with its text."
     held: list[str] = []
@@ -63,7 +64,7 @@ def _records(text: bytes, delimiter: str) -> Iterator[tuple[list[str], str]]:
         yield row, "".join(held)
         held.clear()
 
-
+# %% ../../nbs/03_data/35_editing.ipynb #b705e86d
 def _edit_delimited(table: Table, edits: Edits, path: Path) -> list[int]:
     (text, encoding), delimiter = decoded(table.path, table.format.encoding), table.format.delimiter or ","
     mark, changes, parts, risky = re.escape(delimiter), edits.by_place(table), [], []
@@ -75,13 +76,8 @@ def _edit_delimited(table: Table, edits: Edits, path: Path) -> list[int]:
             for at, value in changes.get(place, {}).items()
         }
         for at, cell in enumerate(row if suspicious.search(record) else ()):
-            if (
-                at not in new
-                and cell.strip()
-                and cell[0] != "'"
-                and re.match(FORMULA, cell)
-                and not re.fullmatch(HARMLESS, cell)
-            ):
+            runs = cell.strip() and re.match(FORMULA, cell) and not re.fullmatch(HARMLESS, cell)
+            if runs and at not in new and cell[0] != "'":
                 new[at] = "'" + cell
                 risky.append(place)
         if new:
@@ -97,7 +93,7 @@ def _edit_delimited(table: Table, edits: Edits, path: Path) -> list[int]:
     _save("".join(parts), encoding, path)
     return risky
 
-
+# %% ../../nbs/03_data/35_editing.ipynb #fa3ac509
 def _edit_json_lines(table: Table, edits: Edits, path: Path) -> None:
     (text, encoding), parts = decoded(table.path, table.format.encoding), []
     for place, line in enumerate(lines(text)):
@@ -109,21 +105,18 @@ def _edit_json_lines(table: Table, edits: Edits, path: Path) -> None:
         parts.append("" if place in edits.dropped else line)
     _save("".join(parts), encoding, path)
 
-# %% ../../nbs/03_data/35_editing.ipynb #ab635cf7
+# %% ../../nbs/03_data/35_editing.ipynb #5d46206b
 def _like(values: list[Any], old: Any) -> Any:
     if pa.types.is_dictionary(old.type):
-        levels = list(
-            dict.fromkeys(
-                [*old.combine_chunks().dictionary.to_pylist(), *(own for own in values if own is not None)]
-            )
-        )
+        known = old.combine_chunks().dictionary.to_pylist()
+        levels = list(dict.fromkeys([*known, *(own for own in values if own is not None)]))
         codes = pd.Index(levels, dtype=object).get_indexer(values)
         return pa.DictionaryArray.from_arrays(
             pa.array(codes, old.type.index_type, codes < 0), levels, ordered=old.type.ordered
         )
     return pa.array(values).cast(old.type) if pa.types.is_integer(old.type) else pa.array(values, old.type)
 
-
+# %% ../../nbs/03_data/35_editing.ipynb #ad157be1
 def _edit_parquet(table: Table, edits: Edits, path: Path) -> None:
     import pyarrow.parquet as pq
 
@@ -145,35 +138,34 @@ def _edit_parquet(table: Table, edits: Edits, path: Path) -> None:
         arrow = arrow.set_column(at, arrow.field(at).with_type(new.type), new)
     pq.write_table(arrow.filter(~np.isin(np.arange(len(arrow)), list(edits.dropped))), path)
 
-# %% ../../nbs/03_data/35_editing.ipynb #8444958b
+# %% ../../nbs/03_data/35_editing.ipynb #bc7c3ffe
+def _unshare_formulas(root: Any) -> None:
+    from openpyxl.formula.translate import Translator
+
+    shared: dict[str, Any] = {}
+    for formula in root.iterfind("{*}sheetData/{*}row/{*}c/{*}f[@t='shared']"):
+        place = formula.getparent().get("r")
+        first = shared.setdefault(formula.get("si"), Translator(f"={formula.text}", place))
+        formula.text = first.translate_formula(place)[1:]
+        formula.attrib.clear()
+
+# %% ../../nbs/03_data/35_editing.ipynb #c94ffb41
 class _Sheet:
     "The cells of a sheet's XML, by row and column."
 
     def __init__(self, xml: bytes) -> None:
         from lxml import etree
-        from openpyxl.formula.translate import Translator
         from openpyxl.utils import coordinate_to_tuple
 
         self.root = etree.fromstring(xml, etree.XMLParser(resolve_entities=False, huge_tree=True))
-        self.rows, self.cells, shared, number = (
-            dict[int, Any](),
-            dict[int, dict[int, Any]](),
-            dict[str, Any](),
-            0,
-        )
+        _unshare_formulas(self.root)
+        self.rows, self.cells, number = dict[int, Any](), dict[int, dict[int, Any]](), 0
         for row in self.root.iterfind("{*}sheetData/{*}row"):
             number, column = int(row.get("r", number + 1)), 0
             self.rows[number], self.cells[number] = row, {}
             for cell in row.iterfind("{*}c"):
                 column = coordinate_to_tuple(cell.get("r"))[1] if cell.get("r") else column + 1
                 self.cells[number][column] = cell
-                if (formula := cell.find("{*}f")) is not None and formula.get("t") == "shared":
-                    # Each cell gets its own, as the one that holds it for all may go.
-                    first = shared.setdefault(
-                        formula.get("si"), Translator(f"={formula.text}", cell.get("r"))
-                    )
-                    formula.text = first.translate_formula(cell.get("r"))[1:]
-                    formula.attrib.clear()
 
     def _new(self, name: str, text: str | None = None) -> Any:
         element = self.root.makeelement(self.root.tag.removesuffix("worksheet") + name)
@@ -194,29 +186,6 @@ class _Sheet:
             text.append(self._new("t", str(value)))
         self.cells[row][column] = cell
 
-    def unmerge(self, changes: dict[int, dict[int, Any]], dropped: set[int]) -> None:
-        "Give each cell of a merged range its value, if the range is touched or has to move."
-        from openpyxl.utils import range_boundaries
-
-        for merged in list(self.root.iterfind("{*}mergeCells/{*}mergeCell")):
-            left, top, right, bottom = range_boundaries(merged.get("ref"))
-            places = [
-                (row, at)
-                for row in range(top, bottom + 1)
-                if row in self.rows
-                for at in range(left, right + 1)
-            ]
-            if any(at in changes.get(row, ()) for row, at in places) or bottom >= min(
-                dropped, default=bottom + 1
-            ):
-                for row, at in places[1:] if left in self.cells.get(top, ()) else ():
-                    self.cells[row][at] = copy = deepcopy(self.cells[top][left])
-                    copy[:] = [part for part in copy if not part.tag.endswith("}f")]
-                (ranges := merged.getparent()).remove(merged)
-                ranges.set("count", str(len(ranges)))
-                if not len(ranges):
-                    self.root.remove(ranges)
-
     def xml(self, dropped: set[int], close_up: bool) -> bytes:
         "Without some rows. The others move up, or leave a gap."
         from lxml import etree
@@ -235,7 +204,25 @@ class _Sheet:
         self.root[:] = [part for part in self.root if not part.tag.endswith("}dimension")]
         return etree.tostring(self.root, xml_declaration=True, encoding="UTF-8", standalone=True)
 
-# %% ../../nbs/03_data/35_editing.ipynb #2a077373
+# %% ../../nbs/03_data/35_editing.ipynb #612b54a0
+def _unmerge(sheet: _Sheet, changes: dict[int, dict[int, Any]], dropped: set[int]) -> None:
+    "Give each cell of a merged range its value, if the range is touched or has to move."
+    from openpyxl.utils import range_boundaries
+
+    for merged in list(sheet.root.iterfind("{*}mergeCells/{*}mergeCell")):
+        left, top, right, bottom = range_boundaries(merged.get("ref"))
+        rows = (row for row in range(top, bottom + 1) if row in sheet.rows)
+        places = [(row, at) for row in rows for at in range(left, right + 1)]
+        if any(at in changes.get(row, ()) for row, at in places) or any(row <= bottom for row in dropped):
+            for row, at in places[1:] if left in sheet.cells.get(top, ()) else ():
+                sheet.cells[row][at] = copy = deepcopy(sheet.cells[top][left])
+                copy[:] = [part for part in copy if not part.tag.endswith("}f")]
+            (ranges := merged.getparent()).remove(merged)
+            ranges.set("count", str(len(ranges)))
+            if not len(ranges):
+                sheet.root.remove(ranges)
+
+# %% ../../nbs/03_data/35_editing.ipynb #539f73da
 def _edit_workbook(table: Table, edits: Edits, path: Path) -> None:
     from openpyxl import load_workbook
 
@@ -248,7 +235,7 @@ def _edit_workbook(table: Table, edits: Edits, path: Path) -> None:
         pointing = any(
             re.search(rb"<(\w+:)?(f[ >]|hyperlink |drawing |legacyDrawing )", xml) for xml in sheets
         )
-        (sheet := _Sheet(parts[own])).unmerge(changes, edits.dropped)
+        _unmerge(sheet := _Sheet(parts[own]), changes, edits.dropped)
         for row, values in changes.items():
             for column, value in values.items():
                 sheet.write(row, column, value)
@@ -261,7 +248,7 @@ def _edit_workbook(table: Table, edits: Edits, path: Path) -> None:
         for name, content in parts.items():
             new.writestr(name, content)
 
-# %% ../../nbs/03_data/35_editing.ipynb #d4aff94a
+# %% ../../nbs/03_data/35_editing.ipynb #bb468942
 def write_edited(table: Table, edits: Edits, path: Path) -> list[int]:
     "Copy the table's file with some edits, and return the rows in which a formula was guarded."
     if table.format.delimiter:

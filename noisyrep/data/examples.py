@@ -23,6 +23,7 @@ from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
+from .footers import without_footer
 from PIL import Image
 
 from ..base.errors import InputError, first_line, some
@@ -33,7 +34,7 @@ from .cells import as_text, cell_text, exact_text, find_column
 from .images import IMAGE_SUFFIXES, Picture, image_names, opens_as_image
 from .labels import label_array, label_format, labels_in, refuse_long, with_label_column
 from .limits import check_columns, check_size
-from .notation import Notation, without_footer
+from .notation import Notation
 from .parts import Preprocessing
 from .tables import NO_FLAGS, TABLE_SUFFIXES, Table, TableFormat, read_table
 

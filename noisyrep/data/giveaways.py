@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/03_data/36_giveaways.ipynb #e0f54c36
+# %% ../../nbs/03_data/36_giveaways.ipynb #f8fa3182
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,14 +15,14 @@ from ..base.progress import warn
 from .cells import as_text, stacked
 from .columns import Column
 
-# %% ../../nbs/03_data/36_giveaways.ipynb #f6fce9c6
+# %% ../../nbs/03_data/36_giveaways.ipynb #81954c81
 _FEWEST = 40  # labelled rows; among fewer, a column can fit by chance
 
 
 def _sample(labels: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).permutation(np.flatnonzero(pd.notna(labels)))[:2000]
 
-
+# %% ../../nbs/03_data/36_giveaways.ipynb #a33034a7
 def label_copies(table: pd.DataFrame, labels: np.ndarray) -> list[str]:
     "The columns that repeat the label, unless the table has no others."
     if len(rows := _sample(labels)) < _FEWEST or not table.shape[1]:
@@ -42,7 +42,7 @@ def label_copies(table: pd.DataFrame, labels: np.ndarray) -> list[str]:
             )
     return copies if len(copies) < table.shape[1] else []
 
-# %% ../../nbs/03_data/36_giveaways.ipynb #96047646
+# %% ../../nbs/03_data/36_giveaways.ipynb #3ffbf3e8
 def sole_predictors(x: np.ndarray, plan: Sequence[Column], labels: np.ndarray) -> dict[str, slice]:
     "The columns that alone predict every label, each with its place among the features."
     rows, found, start = _sample(labels), {}, 0
@@ -54,8 +54,7 @@ def sole_predictors(x: np.ndarray, plan: Sequence[Column], labels: np.ndarray) -
             values = sample[:, own] @ np.arange(1, column.width + 1) if category else sample[:, own.start]
             order = np.argsort(values, kind="stable")
             changes, tied = np.diff(codes[order]) != 0, np.diff(values[order]) == 0
-            if not (changes & tied).any() and changes.sum() <= min(
-                column.width if category else 2 * codes.max(), len(rows) / 10
-            ):
+            most = min(column.width if category else 2 * codes.max(), len(rows) / 10)
+            if not (changes & tied).any() and changes.sum() <= most:
                 found[column.name] = own
     return found

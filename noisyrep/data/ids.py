@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/03_data/28_ids.ipynb #a0294cc0
+# %% ../../nbs/03_data/28_ids.ipynb #9c901cf9
 import filecmp
 import os
 import re
@@ -26,8 +26,7 @@ from .images import IMAGE_SUFFIXES
 from .labels import label_array
 from .tables import Table
 
-# %% ../../nbs/03_data/28_ids.ipynb #f5069067
-_SUFFIXES = {suffix[1:] for suffix in IMAGE_SUFFIXES}
+# %% ../../nbs/03_data/28_ids.ipynb #a2dbb9a7
 _SERVED = re.compile(r"^(?:https?://[^/]+)?/data/(?:upload/\d+/[0-9a-f]{8}-|local-files/\?d=)")
 
 
@@ -36,25 +35,28 @@ def _tidy(name: str) -> str:
     name = name.partition("?")[0] if name.startswith("http") else name
     return name.replace("//", "/").replace("/./", "/").removeprefix("./")
 
+# %% ../../nbs/03_data/28_ids.ipynb #4c7570aa
+_SUFFIXES = {suffix[1:] for suffix in IMAGE_SUFFIXES}
+
 
 def _stem(name: str) -> str:
     stem, _, suffix = name.rpartition(".")
     return stem if stem and suffix.lower() in _SUFFIXES else name
 
-
+# %% ../../nbs/03_data/28_ids.ipynb #ee6e213a
 def _tail(parts: int) -> Callable[[str], str]:
     return lambda name: "/".join(_stem(name).split("/")[-parts:])
 
-
+# %% ../../nbs/03_data/28_ids.ipynb #bafb1bff
 def _unpadded(name: str) -> str:
     name = name.removesuffix(".0").removesuffix(",0")
     return name.lstrip("0") or "0" if name.isdecimal() else name
 
-
+# %% ../../nbs/03_data/28_ids.ipynb #c416b66d
 def _loosest(name: str) -> str:
     return _unpadded(_stem(name.rpartition("/")[2])).lower()
 
-# %% ../../nbs/03_data/28_ids.ipynb #c5fcc6b6
+# %% ../../nbs/03_data/28_ids.ipynb #61a436c5
 def _loose_pairs(left: dict[str, str], own: dict[int, str], taken: set[int], above: str) -> dict[str, int]:
     "The positions for tidy forms of ids that have no exact match."
     found: dict[str, int] = {}
@@ -74,18 +76,15 @@ def _loose_pairs(left: dict[str, str], own: dict[int, str], taken: set[int], abo
         taken.update(found.values())
     return found
 
-# %% ../../nbs/03_data/28_ids.ipynb #814be54f
+# %% ../../nbs/03_data/28_ids.ipynb #061e586a
 def _agrees(wanted: str, own: str) -> bool:
     if _stem(wanted) == wanted and _stem(own) == own:  # no images
-        return (
-            _unpadded(wanted) == _unpadded(own)
-            or f"/{wanted}".endswith(f"/{own}")
-            or own.endswith(f"/{wanted}")
-        )
+        ends_alike = f"/{wanted}".endswith(f"/{own}") or own.endswith(f"/{wanted}")
+        return ends_alike or _unpadded(wanted) == _unpadded(own)
     folders = (name.lower().strip("/").split("/")[-2::-1] for name in (wanted, own))
     return all(one == other for one, other in zip(*folders, strict=False))
 
-
+# %% ../../nbs/03_data/28_ids.ipynb #e9f5490e
 def _is_same_file(wanted: str, file: Path, depth: int) -> bool | None:
     "Whether a path leads to a copy of the file, whose id has `depth` parts; None if it leads nowhere."
     parts, above = Path(wanted).parts, file.absolute().parents
@@ -97,7 +96,7 @@ def _is_same_file(wanted: str, file: Path, depth: int) -> bool | None:
     other = next(filter(os.path.isfile, places), None)
     return filecmp.cmp(other, file, shallow=False) if other and os.path.isfile(file) else None
 
-# %% ../../nbs/03_data/28_ids.ipynb #8329f5f6
+# %% ../../nbs/03_data/28_ids.ipynb #9c48739d
 def match_ids(wanted: Sequence[str], ids: Sequence[str], folder: Path | None = None) -> np.ndarray:
     "The position in `ids` of each wanted id, or -1. The ids may be paths below a `folder`."
     position = dict(zip(ids, range(len(ids)), strict=True))
@@ -126,14 +125,14 @@ def match_ids(wanted: Sequence[str], ids: Sequence[str], folder: Path | None = N
     rows[rows < 0] = [found.get(wanted[i], -1) for i in np.flatnonzero(rows < 0).tolist()]
     return rows
 
-# %% ../../nbs/03_data/28_ids.ipynb #21e31181
+# %% ../../nbs/03_data/28_ids.ipynb #09424da5
 def _image_names(cells: pd.DataFrame) -> list[str]:
-    top = cells[:100].items()
-    return [
-        name for name, own in top if np.mean([_stem(name) != name for name in map(_tidy, as_text(own))]) > 0.5
-    ]
+    named = {
+        name: [_stem(own) != own for own in map(_tidy, as_text(top))] for name, top in cells[:100].items()
+    }
+    return [name for name, is_image in named.items() if np.mean(is_image) > 0.5]
 
-# %% ../../nbs/03_data/28_ids.ipynb #11ad24b4
+# %% ../../nbs/03_data/28_ids.ipynb #88c0c805
 def _keys(examples: Examples) -> dict[str, list[str]]:
     "The columns of a table that tell nearly all its rows apart. A value that repeats names no row."
     found = {}
@@ -145,7 +144,32 @@ def _keys(examples: Examples) -> dict[str, list[str]]:
             found[name] = text.mask(repeats, "\0").tolist()
     return found
 
+# %% ../../nbs/03_data/28_ids.ipynb #daa83cba
+def id_column_of(table: Table, examples: Examples, id_column: str) -> str:
+    "The column of a label file that names the examples."
+    cells = table.cells
+    if id_column != "id" and (own := find_column(cells, id_column)):
+        return own
+    own = find_column(cells, "id")
+    if own and examples.has_ids and exact_text(cells[own][:100]).isin(examples.ids).any():
+        return own
+    if (images := _image_names(cells)) and _image_names(pd.DataFrame({"id": examples.ids[:100]})):
+        known = [*map(_loosest, examples.ids)]
+        loose = {name: [*map(_loosest, map(_tidy, cells[name][:100].astype(str)))] for name in images}
+        return max(images, key=lambda name: np.isin(loose[name], known).sum())
+    keys = [find_column(cells, name) for name in _keys(examples) if name != "column 1"]
+    usual = [own, find_column(cells, "field1"), find_column(cells, "column 1")]
+    if own := next(filter(None, keys + usual), None):
+        return own
+    for name, column in cells[:100].items():  # numbers could match by chance
+        numeric = (top := as_text(column)).str.fullmatch(r"[-\d.,]*").all()
+        if not numeric and (match_ids(top.tolist(), examples.ids) >= 0).mean() > 0.5:
+            return str(name)
+    raise InputError(
+        f"{table.path} has no column {id_column!r}; it has {some(cells, 12)}. Name the ids with --id-column."
+    )
 
+# %% ../../nbs/03_data/28_ids.ipynb #ff6b690e
 def _by_numbers_or_key(
     table: Table, wanted: np.ndarray, examples: Examples, keys: dict[str, list[str]]
 ) -> np.ndarray:
@@ -161,14 +185,9 @@ def _by_numbers_or_key(
     whole = find_column(table.cells, "label") if len(wanted) > max(20, len(examples.ids) / 2) else None
     if column := given or whole:
         listed = label_array(table.cells[column])
-        agree = {
-            name: (examples.labels[rows] == listed)[rows >= 0].mean()
-            for name, rows in ways.items()
-            if (rows >= 0).any()
-        }
-        ways = {
-            name: ways[name] for name, share in agree.items() if share > max(agree.values()) - 0.25
-        } or ways
+        same = {name: (examples.labels[rows] == listed)[rows >= 0] for name, rows in ways.items()}
+        agree = {name: own.mean() for name, own in same.items() if own.size}
+        ways = {name: ways[name] for name in agree if agree[name] > max(agree.values()) - 0.25} or ways
     if len({rows.tobytes() for rows in ways.values()}) > 1:
         key = next(iter(ways))
         raise InputError(
@@ -177,7 +196,7 @@ def _by_numbers_or_key(
         )
     return next(iter(ways.values()))
 
-# %% ../../nbs/03_data/28_ids.ipynb #de633fdd
+# %% ../../nbs/03_data/28_ids.ipynb #9ca3137e
 def _refuse_counting_from_one(path: Path, wanted: np.ndarray, rows: np.ndarray, ids: Sequence[str]) -> None:
     if len(ids) > 2 and ids[0] == "0" and set(wanted[rows < 0]) == {str(len(ids))} and 0 not in rows:
         raise InputError(
@@ -185,53 +204,21 @@ def _refuse_counting_from_one(path: Path, wanted: np.ndarray, rows: np.ndarray, 
             "Subtract 1 from each, or give the data ids of its own."
         )
 
-
-def id_column_of(table: Table, examples: Examples, id_column: str) -> str:
-    "The column of a label file that names the examples."
-    cells = table.cells
-    if id_column != "id" and (own := find_column(cells, id_column)):
-        return own
-    own = find_column(cells, "id")
-    if own and examples.has_ids and exact_text(cells[own][:100]).isin(examples.ids).any():
-        return own
-    if (images := _image_names(cells)) and _image_names(pd.DataFrame({"id": examples.ids[:100]})):
-        return max(
-            images,
-            key=lambda name: np.isin(
-                [*map(_loosest, map(_tidy, cells[name][:100].astype(str)))], [*map(_loosest, examples.ids)]
-            ).sum(),
-        )
-    keys = [find_column(cells, name) for name in _keys(examples) if name != "column 1"]
-    if own := next(
-        filter(None, [*keys, own, find_column(cells, "field1"), find_column(cells, "column 1")]), None
-    ):
-        return own
-    for name, column in cells[:100].items():  # numbers could match by chance
-        if (
-            not (top := as_text(column)).str.fullmatch(r"[-\d.,]*").all()
-            and (match_ids(top.tolist(), examples.ids) >= 0).mean() > 0.5
-        ):
-            return str(name)
-    raise InputError(
-        f"{table.path} has no column {id_column!r}; it has {some(cells, 12)}. Name the ids with --id-column."
-    )
-
-
+# %% ../../nbs/03_data/28_ids.ipynb #c22a4318
 def rows_named(table: Table, column: str, examples: Examples) -> np.ndarray:
     "The position of the example that each row of a label file names, or -1."
     wanted = exact_text(table.cells[column]).to_numpy(object)
     keys = _keys(examples)
     if (key := find_column(pd.DataFrame(columns=list(keys)), column)) and key not in ("field1", "column 1"):
         return match_ids(wanted.tolist(), keys[key])
-    rows = (
-        match_ids(wanted.tolist(), examples.ids, examples.folder)
-        if examples.has_ids
-        else _by_numbers_or_key(table, wanted, examples, keys)
-    )
+    if examples.has_ids:
+        rows = match_ids(wanted.tolist(), examples.ids, examples.folder)
+    else:
+        rows = _by_numbers_or_key(table, wanted, examples, keys)
     _refuse_counting_from_one(table.path, wanted, rows, examples.ids)
     return rows
 
-
+# %% ../../nbs/03_data/28_ids.ipynb #5a151a8c
 def report_unmatched(path: Path, wanted: pd.Series, lost: np.ndarray, examples: Examples) -> None:
     "Refuse a file that names no example, and warn of ids that name none."
     if lost.all():

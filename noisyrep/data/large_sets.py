@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/03_data/24_large_sets.ipynb #7178ec93
+# %% ../../nbs/03_data/24_large_sets.ipynb #049e3004
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from ..base.errors import InputError, first_line, some
 from .images import find_images
 from .parts import Benchmark, Part, Preprocessing, make_part
 
-# %% ../../nbs/03_data/24_large_sets.ipynb #45f9b59a
+# %% ../../nbs/03_data/24_large_sets.ipynb #f8148092
 def _lines(path: Path, advice: str) -> list[str]:
     try:
         lines = [line for line in map(str.strip, path.read_text("utf-8-sig").splitlines()) if line]
@@ -27,7 +27,7 @@ def _lines(path: Path, advice: str) -> list[str]:
         raise InputError(f"{path} is empty. {advice}")
     return lines
 
-
+# %% ../../nbs/03_data/24_large_sets.ipynb #42bda14b
 def _labels(path: Path, n_classes: int, advice: str) -> dict[str, int]:
     labels = {}
     for line in _lines(path, advice):
@@ -39,7 +39,7 @@ def _labels(path: Path, n_classes: int, advice: str) -> dict[str, int]:
         labels[key] = int(label)
     return labels
 
-
+# %% ../../nbs/03_data/24_large_sets.ipynb #afe91732
 def _listed(name: str, files: list[Path], labels: Sequence[int], advice: str) -> Part:
     if not files:
         raise InputError(f"No images are listed for the part {name!r}. {advice}")
@@ -83,13 +83,13 @@ def read_clothing1m(folder: Path) -> Benchmark:
         classes, preprocessing, parts["train"], parts["test"], parts["validation"], parts["clean"]
     )
 
-# %% ../../nbs/03_data/24_large_sets.ipynb #f134a166
+# %% ../../nbs/03_data/24_large_sets.ipynb #09cd9163
 def _imagenet_part(name: str, root: Path, classes: list[str], each: int | None) -> Part | None:
     groups = [find_images(root / own)[:each] if (root / own).is_dir() else [] for own in classes]
     labels = [label for label, group in enumerate(groups) for _ in group]
     return make_part(name, [path for group in groups for path in group], labels) if all(groups) else None
 
-
+# %% ../../nbs/03_data/24_large_sets.ipynb #011151c9
 def read_webvision(folder: Path) -> Benchmark:
     "The first 50 classes of WebVision 1.0, from `webvision/` and `imagenet/`."
     root, imagenet = folder / "webvision", folder / "imagenet"

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/03_data/00_limits.ipynb #ac52b559
+# %% ../../nbs/03_data/00_limits.ipynb #45ff2964
 from ..base.errors import InputError
 
-# %% ../../nbs/03_data/00_limits.ipynb #08928387
+# %% ../../nbs/03_data/00_limits.ipynb #dc421d90
 MOST_PIXELS = 178_000_000  # Pillow's own limit is a little higher
 MOST_JPEG_PIXELS = 250_000_000  # a JPEG is decoded at a fraction of its size
 MOST_CLASSES = 25_000
@@ -16,7 +16,7 @@ LONGEST_NAME = 1_000  # characters of a label, an id or a column's name
 MOST_COLUMNS = 200_000
 MOST_BYTES = {"image": 2**30, "workbook": 2 * 2**30, "table": 8 * 2**30, "feature file": 32 * 2**30}
 
-
+# %% ../../nbs/03_data/00_limits.ipynb #40457845
 def check_classes(count: int) -> None:
     "Refuse more classes than a matrix of all their pairs can hold."
     if count > MOST_CLASSES:
@@ -25,7 +25,7 @@ def check_classes(count: int) -> None:
             "Check --label-column, or merge or leave out the rarest classes."
         )
 
-
+# %% ../../nbs/03_data/00_limits.ipynb #fe37d240
 def check_columns(count: int, source: object) -> None:
     "Refuse a table or an array that is too wide."
     if count > MOST_COLUMNS:
@@ -34,7 +34,7 @@ def check_columns(count: int, source: object) -> None:
             "Check that each example is a row, or keep fewer columns."
         )
 
-
+# %% ../../nbs/03_data/00_limits.ipynb #a05c6f2c
 def check_size(size: int, source: object, kind: str) -> None:
     "Refuse a file of some kind that unpacks to too many bytes."
     if size > MOST_BYTES[kind]:
@@ -43,7 +43,7 @@ def check_size(size: int, source: object, kind: str) -> None:
             f"{MOST_BYTES[kind] // 2**30} GB. Keep fewer rows or columns."
         )
 
-
+# %% ../../nbs/03_data/00_limits.ipynb #78da826f
 def check_cells(rows: int, columns: int, source: object) -> None:
     "Refuse a table by its shape. A cell takes eight bytes even if it is empty."
     check_columns(columns, source)

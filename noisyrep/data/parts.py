@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['Preprocessing', 'Part', 'Benchmark']
 
-# %% ../../nbs/03_data/22_parts.ipynb #92065cb6
+# %% ../../nbs/03_data/22_parts.ipynb #ef312a6e
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,17 +20,13 @@ from numpy.typing import ArrayLike
 from ..base.errors import InputError
 from .images import PixelRange, stored_range
 
-# %% ../../nbs/03_data/22_parts.ipynb #28bb4d35
+# %% ../../nbs/03_data/22_parts.ipynb #e4a836fb
 @dataclass(frozen=True)
 class Preprocessing:
     "From an image to a network's input. `Preprocessing(**stored)` restores what `asdict` and JSON store."
 
     size: int
-    mean: Sequence[float] = (
-        0.485,
-        0.456,
-        0.406,
-    )  # of each colour, on a scale of 0 to 1; by default ImageNet's
+    mean: Sequence[float] = (0.485, 0.456, 0.406)  # of each colour, from 0 to 1; by default ImageNet's
     std: Sequence[float] = (0.229, 0.224, 0.225)
     crop: Literal["centre", "padded", "random", "resized"] = "padded"
     flip: bool = True  # mirror half of the training images
@@ -54,7 +50,7 @@ class Preprocessing:
         "CIFAR's crops up to 64 pixels, and Clothing1M's above."
         return cls(size) if size <= 64 else cls(size, crop="random", resize=round(size * 256 / 224))
 
-# %% ../../nbs/03_data/22_parts.ipynb #d43515e7
+# %% ../../nbs/03_data/22_parts.ipynb #57dad6a6
 @dataclass(frozen=True, eq=False, repr=False)
 class Part:
     "Images with their labels."
@@ -63,9 +59,7 @@ class Part:
     images: np.ndarray | list[Path]  # (n, side, side, 3) bytes, or files
     labels: np.ndarray  # (n,) given labels, which may be wrong
     true_labels: np.ndarray | None  # for scoring and probing; None where they are unknown
-    original_labels: np.ndarray | None = (
-        None  # CIFAR-Easy only: the CIFAR-10 class, which is its instance noise
-    )
+    original_labels: np.ndarray | None = None  # CIFAR-Easy only: the CIFAR-10 class, its instance noise
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -80,18 +74,17 @@ class Part:
         images = self.images[kept] if isinstance(self.images, np.ndarray) else [self.images[i] for i in kept]
         return Part([self.ids[i] for i in kept], images, self.labels[kept], true, original)
 
-# %% ../../nbs/03_data/22_parts.ipynb #34d09a81
+# %% ../../nbs/03_data/22_parts.ipynb #075cf643
 def make_part(name: str, images: np.ndarray | list[Path], labels: ArrayLike, verified: bool = True) -> Part:
     "A part with numbered ids. Verified labels are also the true ones."
     given = np.array(labels, np.int64)
-    return Part(
-        [f"{name}-{row}" for row in range(len(given))], images, given, given.copy() if verified else None
-    )
+    ids = [f"{name}-{row}" for row in range(len(given))]
+    return Part(ids, images, given, given.copy() if verified else None)
 
-# %% ../../nbs/03_data/22_parts.ipynb #f072c657
+# %% ../../nbs/03_data/22_parts.ipynb #c512c31c
 PARTS = ("train", "test", "validation", "clean", "extra_test")
 
-# %% ../../nbs/03_data/22_parts.ipynb #413fc790
+# %% ../../nbs/03_data/22_parts.ipynb #d8004896
 @dataclass(frozen=True, eq=False)
 class Benchmark:
     "A data set of the papers. Only `train` can have wrong labels."
@@ -103,9 +96,7 @@ class Benchmark:
     validation: Part | None = None
     clean: Part | None = None  # further training images, with verified labels
     extra_test: Part | None = None  # from another source than `test`
-    advice: dict[str, str] = field(
-        default_factory=dict, repr=False
-    )  # how to get a part whose files are absent
+    advice: dict[str, str] = field(default_factory=dict, repr=False)  # how to get each absent part
 
     def part(self, name: str) -> Part:
         "The part of that name, or an error that says how to get it."

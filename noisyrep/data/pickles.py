@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/03_data/21_pickles.ipynb #4399390c
+# %% ../../nbs/03_data/21_pickles.ipynb #0de1bd60
 import pickle
 import re
 import zipfile
@@ -16,7 +16,7 @@ import numpy as np
 
 from ..base.errors import InputError, first_line
 
-# %% ../../nbs/03_data/21_pickles.ipynb #c68777e8
+# %% ../../nbs/03_data/21_pickles.ipynb #12732198
 class _Record:
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments
@@ -31,7 +31,7 @@ class _Record:
         content = content.encode("latin-1") if isinstance(content, str) else content  # Python 2's bytes
         return np.frombuffer(content, code).reshape(shape, order="F" if column_major else "C")
 
-
+# %% ../../nbs/03_data/21_pickles.ipynb #f80c93cb
 class _ArraysOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         wanted = f"{module}.{name}".replace("._core.", ".core.")
@@ -41,12 +41,12 @@ class _ArraysOnly(pickle.Unpickler):
             return lambda text, _: text.encode("latin-1")
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
 
-
+# %% ../../nbs/03_data/21_pickles.ipynb #8531ab5b
 def _load(file: IO[bytes]) -> dict[str, Any]:
     stored = _ArraysOnly(file, encoding="latin-1").load()
     return {key: value.array() if isinstance(value, _Record) else value for key, value in stored.items()}
 
-
+# %% ../../nbs/03_data/21_pickles.ipynb #8364d44e
 def read_pickle(path: Path, *keys: str) -> list[Any]:
     "Entries of a dict of arrays and lists, as `pickle` or `torch.save` stores it."
     try:

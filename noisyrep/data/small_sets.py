@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/03_data/23_small_sets.ipynb #aef491cc
+# %% ../../nbs/03_data/23_small_sets.ipynb #12dc21b3
 import gzip
 import zlib
 from dataclasses import replace
@@ -18,27 +18,24 @@ from .downloads import download, unpack
 from .parts import Benchmark, Part, Preprocessing, make_part
 from .pickles import read_pickle
 
-# %% ../../nbs/03_data/23_small_sets.ipynb #9bfba163
-_CIFAR_PREPROCESSING = {
-    10: Preprocessing(32, (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
-    100: Preprocessing(32, (0.507, 0.487, 0.441), (0.267, 0.256, 0.276)),
-}
-
-
+# %% ../../nbs/03_data/23_small_sets.ipynb #d1587254
 def _cifar_part(name: str, files: list[Path], key: str, n_classes: int) -> Part:
     pixels, labels = [], []
     for path in files:
         data, own = map(np.asarray, read_pickle(path, "data", key))
-        if (
-            data.dtype != np.uint8
-            or data.shape != (own.size, 3072)
-            or not np.isin(own, range(n_classes)).all()
-        ):
+        are_images = data.dtype == np.uint8 and data.shape == (own.size, 3072)
+        if not are_images or not np.isin(own, range(n_classes)).all():
             raise InputError(f"{path} is not a batch of CIFAR images. Replace it with the published file.")
         pixels.append(data)
         labels.append(own)
     images = np.concatenate(pixels).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
     return make_part(name, images, np.concatenate(labels))
+
+# %% ../../nbs/03_data/23_small_sets.ipynb #2f0f1135
+_CIFAR_PREPROCESSING = {
+    10: Preprocessing(32, (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
+    100: Preprocessing(32, (0.507, 0.487, 0.441), (0.267, 0.256, 0.276)),
+}
 
 
 def read_cifar(folder: Path, n_classes: int) -> Benchmark:
@@ -89,7 +86,7 @@ def read_cifar_n(folder: Path, n_classes: int, key: str) -> Benchmark:
         )
     return replace(cifar, train=replace(cifar.train, labels=human.astype(np.int64)))
 
-# %% ../../nbs/03_data/23_small_sets.ipynb #863aa508
+# %% ../../nbs/03_data/23_small_sets.ipynb #38940a9b
 _MARKS = np.array([(row, column) for row in (3, 4, 5) for column in (3, 4, 5)] + [(28, 28)])
 
 
@@ -99,15 +96,14 @@ def _marked(part: Part) -> Part:
     images[np.arange(len(part)), *_MARKS[labels].T] = (255, 0, 255)
     return Part(part.ids, images, labels, labels.copy(), original_labels=part.labels)
 
-
+# %% ../../nbs/03_data/23_small_sets.ipynb #72f16fd4
 def read_cifar_easy(folder: Path) -> Benchmark:
     "CIFAR-10's images, labelled by the position of one pixel."
     cifar, plain = read_cifar(folder, 10), Preprocessing(32, (0, 0, 0), (1, 1, 1), crop="centre", flip=False)
     return Benchmark([str(label) for label in range(10)], plain, _marked(cifar.train), _marked(cifar.test))
 
-# %% ../../nbs/03_data/23_small_sets.ipynb #8cc8afa0
+# %% ../../nbs/03_data/23_small_sets.ipynb #78f84955
 SYSTEM_FASHION = Path("/usr/share/datasets/fashion-mnist")
-_GARMENTS = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
 
 
 def _fashion_file(folder: Path, name: str) -> Path:
@@ -119,7 +115,7 @@ def _fashion_file(folder: Path, name: str) -> Path:
 
     return download(FashionMNIST.mirrors[0] + name, own, f"md5:{dict(FashionMNIST.resources)[name]}")
 
-
+# %% ../../nbs/03_data/23_small_sets.ipynb #01754461
 def _read_idx(path: Path, rank: int) -> np.ndarray:
     "An IDX file: a code for bytes, the number of axes, their lengths, and the values."
     try:
@@ -130,6 +126,9 @@ def _read_idx(path: Path, rank: int) -> np.ndarray:
         return np.frombuffer(content, np.uint8, offset=4 + 4 * rank).reshape(shape)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {first_line(error)}. Delete it, and try again.") from error
+
+# %% ../../nbs/03_data/23_small_sets.ipynb #ee32ba18
+_GARMENTS = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
 
 
 def read_fashion_mnist(folder: Path) -> Benchmark:

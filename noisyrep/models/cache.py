@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/04_models/08_cache.ipynb #33e489c1
+# %% ../../nbs/04_models/08_cache.ipynb #b782737f
 import hashlib
 import json
 import os
@@ -23,8 +23,7 @@ from ..base.errors import first_line
 from ..base.files import cache_folder
 from ..base.progress import log
 
-# %% ../../nbs/04_models/08_cache.ipynb #8fa73d23
-_CACHE_FORMAT = 1  # also stands for the way all images are decoded and resized; `cache_key` for some
+# %% ../../nbs/04_models/08_cache.ipynb #4a1d5822
 _NO_DAMAGE = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "PERM", "PROTOCOL", "NOLFS")
 
 
@@ -34,14 +33,12 @@ def _is_damage(error: Exception, path: Path) -> bool:
     writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
     return writable and not isinstance(error, OSError) and code not in _NO_DAMAGE
 
+# %% ../../nbs/04_models/08_cache.ipynb #2b1bdc17
+class _Database:
+    "An SQLite file whose statements return no rows when they fail. Threads may share it."
 
-class FeatureCache:
-    "Feature vectors by key, for one setting of one encoder. Threads may share it."
-
-    def __init__(self, setting: Mapping[str, Any]) -> None:
-        setting = {key: value for key, value in setting.items() if value is not None}
-        name = hashlib.sha256(json.dumps(setting, sort_keys=True).encode()).hexdigest()[:32]
-        self.path = cache_folder() / f"features-v{_CACHE_FORMAT}" / f"{name}.sqlite"
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self._lock, self._given_up = threading.Lock(), set[str]()  # kinds of statement
         self._db: sqlite3.Connection | None = None
 
@@ -77,17 +74,31 @@ class FeatureCache:
                         self.path.unlink()
         return []
 
+    def close(self) -> None:
+        "Let go of the file."
+        if self._db is not None:
+            self._db.close()
+            self._db = None
+
+# %% ../../nbs/04_models/08_cache.ipynb #62716e44
+_CACHE_FORMAT = 1  # also stands for the way all images are decoded and resized; `cache_key` for some
+
+
+class FeatureCache(_Database):
+    "Feature vectors by key, for one setting of one encoder. Threads may share it."
+
+    def __init__(self, setting: Mapping[str, Any]) -> None:
+        setting = {key: value for key, value in setting.items() if value is not None}
+        name = hashlib.sha256(json.dumps(setting, sort_keys=True).encode()).hexdigest()[:32]
+        super().__init__(cache_folder() / f"features-v{_CACHE_FORMAT}" / f"{name}.sqlite")
+
     def get(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
         "The vectors that are stored for any of a batch of keys."
-        columns, marks = (
-            "CAST(key AS BLOB), CAST(vector AS BLOB), CAST(crc AS INTEGER)",
-            ",".join("?" * len(keys)),
-        )
+        columns = "CAST(key AS BLOB), CAST(vector AS BLOB), CAST(crc AS INTEGER)"
+        statement = f"SELECT {columns} FROM features WHERE key IN ({','.join('?' * len(keys))})"
         return {
             key: np.frombuffer(vector, "<f4")
-            for key, vector, crc in self._execute(
-                f"SELECT {columns} FROM features WHERE key IN ({marks})", keys
-            )
+            for key, vector, crc in self._execute(statement, keys)
             if key in keys and vector and len(vector) % 4 == 0 and zlib.crc32(key + vector) == crc
         }
 
@@ -95,12 +106,5 @@ class FeatureCache:
         "Store a batch of vectors."
         blobs = {key: vector.astype("<f4").tobytes() for key, vector in vectors.items()}
         values = [value for key, blob in blobs.items() for value in (key, blob, zlib.crc32(key + blob))]
-        self._execute(
-            f"INSERT OR REPLACE INTO features VALUES {','.join(['(?, ?, ?)'] * len(blobs))}", values
-        )
-
-    def close(self) -> None:
-        "Let go of the file."
-        if self._db is not None:
-            self._db.close()
-            self._db = None
+        marks = ",".join(["(?, ?, ?)"] * len(blobs))
+        self._execute(f"INSERT OR REPLACE INTO features VALUES {marks}", values)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/04_models/02_checkpoints.ipynb #80cc565f
+# %% ../../nbs/04_models/02_checkpoints.ipynb #8e9acffa
 import hashlib
 import json
 import re
@@ -20,37 +20,30 @@ import numpy as np
 
 from ..base.endings import lack_of_space, writing
 from ..base.errors import InputError, check_stored, first_line
+from ..base.outputs import file_digest
 from ..base.progress import log
 
-# %% ../../nbs/04_models/02_checkpoints.ipynb #1b2912ea
-def _weight_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
-
-
-def _files_that_count(folder: Path) -> list[Path]:
-    files = [*sorted(folder.glob("*config.json")), *_weight_files(folder)]
-    if not any(folder.glob("model.safetensors*")):  # then the libraries may prefer a file of another kind
-        files += sorted({*folder.glob("*pytorch_model*.bin"), *folder.glob("*model.pth")} - set(files))
-    return files
-
-
+# %% ../../nbs/04_models/02_checkpoints.ipynb #ca9e0129
 _WEIGHTS = (  # as the libraries prefer them
     *("model.safetensors", "model.safetensors.index.json"),
     *("pytorch_model.bin", "pytorch_model.bin.index.json"),
 )
-_PREPROCESSOR = "preprocessor_config.json"
-
-
-def _shards(weights: Path) -> list[str]:
-    if weights.suffix != ".json":
-        return []
-    return sorted({Path(name).name for name in json.loads(weights.read_bytes())["weight_map"].values()})
 
 
 def _main_weights(folder: Path) -> Path | None:
     return next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
 
+# %% ../../nbs/04_models/02_checkpoints.ipynb #5b2d4fa3
+def _shards(weights: Path) -> list[str]:
+    if weights.suffix != ".json":
+        return []
+    return sorted({Path(name).name for name in json.loads(weights.read_bytes())["weight_map"].values()})
 
+# %% ../../nbs/04_models/02_checkpoints.ipynb #dd7670c3
+def _weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+
+# %% ../../nbs/04_models/02_checkpoints.ipynb #2d2da8d0
 def _is_complete(folder: Path) -> bool:
     if not (weights := _main_weights(folder)):  # timm takes a file of any name
         whole = any("-of-" not in path.stem for path in _weight_files(folder))
@@ -58,6 +51,9 @@ def _is_complete(folder: Path) -> bool:
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         return all((folder / name).is_file() for name in ("config.json", *_shards(weights)))
     return False
+
+# %% ../../nbs/04_models/02_checkpoints.ipynb #76b892e9
+_PREPROCESSOR = "preprocessor_config.json"
 
 
 @dataclass(frozen=True)
@@ -109,16 +105,14 @@ class Checkpoint:
             own = self.config["pretrained_cfg"]
             return own["input_size"][-1], own["mean"], own["std"]
         own = self._settings(_PREPROCESSOR)
-        fallback = (
-            min(self.config.get("image_size", 224), 224)
-            if self.config.get("model_type") == "dinov2"
-            else self.config.get("image_size", 224)
-        )
+        fallback = self.config.get("image_size", 224)
+        if self.config.get("model_type") == "dinov2":
+            fallback = min(fallback, 224)
         size = own.get("crop_size") or own.get("size") or fallback
         size = min(filter(None, size.values())) if isinstance(size, dict) else size
         return size, own.get("image_mean", [0.485, 0.456, 0.406]), own.get("image_std", [0.229, 0.224, 0.225])
 
-# %% ../../nbs/04_models/02_checkpoints.ipynb #d6dc8f15
+# %% ../../nbs/04_models/02_checkpoints.ipynb #c9dc86af
 def _hub_name(name: str) -> str:
     if "/" in name:
         return name
@@ -132,16 +126,7 @@ def _hub_name(name: str) -> str:
         "Name a Hugging Face model with its owner, as in facebook/dinov2-small."
     )
 
-
-def _absence_note(snapshot: Path) -> Path:
-    return snapshot.parent.parent / ".no_exist" / snapshot.name / _PREPROCESSOR
-
-
-def _knows_its_pixels(name: str, snapshot: Path) -> bool:
-    usual = name.startswith("facebook/dinov2-") or Checkpoint(name, "", snapshot).is_timm
-    return usual or (snapshot / _PREPROCESSOR).is_file() or _absence_note(snapshot).is_file()
-
-
+# %% ../../nbs/04_models/02_checkpoints.ipynb #a41cf5df
 def _fetch(name: str, revision: str | None, file: str) -> Path | None:
     "A file in the Hub's cache, or None if the model has none of that name."
     from huggingface_hub import hf_hub_download
@@ -154,7 +139,16 @@ def _fetch(name: str, revision: str | None, file: str) -> Path | None:
             return None
         raise
 
+# %% ../../nbs/04_models/02_checkpoints.ipynb #ec5ba11c
+def _absence_note(snapshot: Path) -> Path:
+    return snapshot.parent.parent / ".no_exist" / snapshot.name / _PREPROCESSOR
 
+# %% ../../nbs/04_models/02_checkpoints.ipynb #4f92b5d1
+def _knows_its_pixels(name: str, snapshot: Path) -> bool:
+    usual = name.startswith("facebook/dinov2-") or Checkpoint(name, "", snapshot).is_timm
+    return usual or (snapshot / _PREPROCESSOR).is_file() or _absence_note(snapshot).is_file()
+
+# %% ../../nbs/04_models/02_checkpoints.ipynb #21bc3c8f
 _PATIENCE = 10  # seconds
 
 
@@ -175,17 +169,14 @@ def _fetch_all(name: str, revision: str | None) -> Path | None:
         raise OSError("it changed during the download")
     return folder
 
-
+# %% ../../nbs/04_models/02_checkpoints.ipynb #49d1384d
 def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import constants, try_to_load_from_cache
 
     with suppress(ValueError):
         config = try_to_load_from_cache(name, "config.json", revision=revision)
-        if (
-            isinstance(config, str)
-            and _is_complete(own := Path(config).parent)
-            and _knows_its_pixels(name, own)
-        ):
+        own = Path(config).parent if isinstance(config, str) else None
+        if own and _is_complete(own) and _knows_its_pixels(name, own):
             return own
     log.info(f"Downloading {name}")
     try:
@@ -201,15 +192,19 @@ def _download(name: str, revision: str | None) -> Path:
         ) from error
     raise InputError(f"{name!r} has no weights that transformers or timm can load. Choose another --encoder.")
 
-# %% ../../nbs/04_models/02_checkpoints.ipynb #09327963
+# %% ../../nbs/04_models/02_checkpoints.ipynb #bcf03dab
+def _files_that_count(folder: Path) -> list[Path]:
+    files = [*sorted(folder.glob("*config.json")), *_weight_files(folder)]
+    if not any(folder.glob("model.safetensors*")):  # then the libraries may prefer a file of another kind
+        files += sorted({*folder.glob("*pytorch_model*.bin"), *folder.glob("*model.pth")} - set(files))
+    return files
+
+# %% ../../nbs/04_models/02_checkpoints.ipynb #c471c9bb
 def _content_hash(folder: Path) -> str:
-    total = hashlib.sha256()
-    for path in _files_that_count(folder):
-        with path.open("rb") as file:
-            total.update(hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()
+    digests = (bytes.fromhex(file_digest(path)) for path in _files_that_count(folder))
+    return hashlib.sha256(b"".join(digests)).hexdigest()
 
-
+# %% ../../nbs/04_models/02_checkpoints.ipynb #a93d1e06
 def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     "The encoder in a folder, on the Hugging Face Hub or in timm's list. A revision must match."
     folder = Path(name).expanduser()
@@ -231,7 +226,7 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     folder = _download(name, revision)
     return Checkpoint(name, folder.name, folder)
 
-# %% ../../nbs/04_models/02_checkpoints.ipynb #480a7d72
+# %% ../../nbs/04_models/02_checkpoints.ipynb #05b2e4e5
 def without_paths(settings: Any, key: str = "") -> Any:
     "JSON values in which each path is blank."
     if isinstance(settings, dict):
@@ -244,7 +239,7 @@ def without_paths(settings: Any, key: str = "") -> Any:
     )
     return "" if is_path else settings
 
-
+# %% ../../nbs/04_models/02_checkpoints.ipynb #23aebcdb
 def _copy_weights(source: Path, target: Path) -> None:
     with source.open("rb") as old, target.open("wb") as new:
         if source.suffix == ".safetensors":
@@ -254,7 +249,7 @@ def _copy_weights(source: Path, target: Path) -> None:
             new.write(len(text).to_bytes(8, "little") + text)
         shutil.copyfileobj(old, new)
 
-
+# %% ../../nbs/04_models/02_checkpoints.ipynb #b684fea0
 def copy_checkpoint(checkpoint: Checkpoint, target: Path) -> str:
     "Write what is needed to run it into a new folder, and return the copy's revision."
     target.mkdir(parents=True)

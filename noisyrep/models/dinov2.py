@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/04_models/04_dinov2.ipynb #61f022b7
+# %% ../../nbs/04_models/04_dinov2.ipynb #707c85b8
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,10 @@ def resize_positions(positions: np.ndarray, side: int) -> np.ndarray:
     ]
     return np.vstack([positions[:1], np.reshape(resized, (len(planes), -1)).T]).astype(np.float32)
 
-# %% ../../nbs/04_models/04_dinov2.ipynb #55419960
+# %% ../../nbs/04_models/04_dinov2.ipynb #141f187f
+_ORT = "com.microsoft"  # the domain of the fused operators
+
+# %% ../../nbs/04_models/04_dinov2.ipynb #269160f9
 class Graph:
     "Collects the nodes of an ONNX graph; an input that is an array becomes a constant."
 
@@ -86,10 +89,7 @@ class Graph:
         versions = [make.make_opsetid("", 17), make.make_opsetid(_ORT, 1)]
         return make.make_model(graph, opset_imports=versions, ir_version=9).SerializeToString()
 
-
-_ORT = "com.microsoft"  # the domain of ONNX Runtime's fused operators
-
-# %% ../../nbs/04_models/04_dinov2.ipynb #83aeb971
+# %% ../../nbs/04_models/04_dinov2.ipynb #b3bd5d25
 def _class_token(op: Graph, patches: str, checkpoint: Checkpoint, size: int) -> str:
     config, (_, mean, std) = checkpoint.config, checkpoint.pixels
     stored = load_file(checkpoint.folder / "model.safetensors")
@@ -126,7 +126,7 @@ def _class_token(op: Graph, patches: str, checkpoint: Checkpoint, size: int) -> 
         x = add_scaled(x, op.gelu(h), block + "mlp.fc2", w[block + "layer_scale2.lambda1"])
     return norm(x, "layernorm")
 
-
+# %% ../../nbs/04_models/04_dinov2.ipynb #a341fdd1
 def add_dinov2(op: Graph, patches: str, checkpoint: Checkpoint, size: int) -> str:
     "Add the nodes that lead from the bytes of patches to the class token."
     try:
@@ -136,29 +136,21 @@ def add_dinov2(op: Graph, patches: str, checkpoint: Checkpoint, size: int) -> st
             f"The weights in {checkpoint.folder} are damaged ({first_line(error)}). Fetch them again."
         ) from error
 
-
+# %% ../../nbs/04_models/04_dinov2.ipynb #adf7fc28
 def has_own_graph(checkpoint: Checkpoint) -> bool:
     "Whether this is a DINOv2 of the kind that `Dinov2Graph` runs: small, base or large."
     config = checkpoint.config
-    usual = (
-        config.get("hidden_act") == "gelu"
-        and not config.get("use_swiglu_ffn")
-        and config.get("num_channels") == 3
-    )
+    plain_mlp = config.get("hidden_act") == "gelu" and not config.get("use_swiglu_ffn")
+    usual = config.get("model_type") == "dinov2" and plain_mlp and config.get("num_channels") == 3
     in_numpy = "bfloat16" not in (config.get("dtype"), config.get("torch_dtype"))
-    return (
-        config.get("model_type") == "dinov2"
-        and usual
-        and in_numpy
-        and (checkpoint.folder / "model.safetensors").is_file()
-    )
+    return usual and in_numpy and (checkpoint.folder / "model.safetensors").is_file()
 
-
+# %% ../../nbs/04_models/04_dinov2.ipynb #398c2100
 def suits_int8(checkpoint: Checkpoint) -> bool:
     "Only the small model: in int8, the features of the base model hardly resemble its own."
     return has_own_graph(checkpoint) and checkpoint.config["hidden_size"] <= 384
 
-
+# %% ../../nbs/04_models/04_dinov2.ipynb #2909924d
 class Dinov2Graph:
     "Maps (n, size, size, 3) bytes to class tokens. A call uses one core, and several may run at once."
 

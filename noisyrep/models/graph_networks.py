@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['DeepSet', 'GNN']
 
-# %% ../../nbs/04_models/16_graph_networks.ipynb #5ae53f66
+# %% ../../nbs/04_models/16_graph_networks.ipynb #fa34a13a
 from typing import Literal
 
 import torch
@@ -23,7 +23,7 @@ with quiet_imports():
     from torch_geometric.data import Data as Graph
     from torch_geometric.nn import global_max_pool
 
-# %% ../../nbs/04_models/16_graph_networks.ipynb #a8db4f0b
+# %% ../../nbs/04_models/16_graph_networks.ipynb #f31f6052
 def _nodes(graphs: Graph, width: int) -> tuple[Tensor, Tensor, int]:
     "The features, each node's graph, and the number of graphs."
     if not isinstance(graphs, Graph) or graphs.x is None or graphs.x.shape[1:] != (width,):
@@ -35,7 +35,7 @@ def _nodes(graphs: Graph, width: int) -> tuple[Tensor, Tensor, int]:
         return graphs.x, torch.zeros(len(graphs.x), dtype=torch.long, device=graphs.x.device), 1
     return graphs.x, graphs.batch, graphs.num_graphs if "ptr" in graphs else int(graphs.batch.max()) + 1
 
-
+# %% ../../nbs/04_models/16_graph_networks.ipynb #577e5732
 def _may_skip(x: Tensor, *layers: nn.Module | None) -> bool:
     "Whether shortcuts pay, and no hook would miss the calls that they leave out."
     inner = (part for layer in layers if layer is not None for part in layer.modules())
@@ -43,7 +43,7 @@ def _may_skip(x: Tensor, *layers: nn.Module | None) -> bool:
     exact = x.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled("cpu")
     return x.is_cpu and exact and not watched
 
-# %% ../../nbs/04_models/16_graph_networks.ipynb #f8f4cfb1
+# %% ../../nbs/04_models/16_graph_networks.ipynb #df528519
 class DeepSet(nn.Module):
     "An MLP on each node, and a maximum over the nodes. Returns one number for each graph."
 
@@ -62,7 +62,7 @@ class DeepSet(nn.Module):
             z = global_max_pool(self.mlp(x), graph_of, count)
         return self.head(z)[:, 0]
 
-# %% ../../nbs/04_models/16_graph_networks.ipynb #4bc02f69
+# %% ../../nbs/04_models/16_graph_networks.ipynb #bf85c072
 class GNN(nn.Module):
     "Two message-passing layers, and a maximum over the nodes. Returns one number for each graph."
 

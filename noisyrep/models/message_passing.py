@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/04_models/14_message_passing.ipynb #95147911
+# %% ../../nbs/04_models/14_message_passing.ipynb #bd95714c
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -18,15 +18,15 @@ from ..base.progress import quiet_imports
 with quiet_imports():
     from torch_geometric.nn import MessagePassing
 
-# %% ../../nbs/04_models/14_message_passing.ipynb #1c04e5e8
-Aggregation = Literal["sum", "max"]
-
-
+# %% ../../nbs/04_models/14_message_passing.ipynb #6d2a79ec
 def mlp(inputs: int, width: int) -> nn.Sequential:
     "Three affine maps, each followed by a ReLU."
     return nn.Sequential(
         *(part for size in (inputs, width, width) for part in (nn.Linear(size, width), nn.ReLU()))
     )
+
+# %% ../../nbs/04_models/14_message_passing.ipynb #c515a443
+Aggregation = Literal["sum", "max"]
 
 
 class PairLayer(MessagePassing):
@@ -42,16 +42,16 @@ class PairLayer(MessagePassing):
     def message(self, x_i: Tensor, x_j: Tensor) -> Tensor:
         return self.mlp(torch.cat([x_i, x_j], dim=1))
 
-# %% ../../nbs/04_models/14_message_passing.ipynb #dea71e37
+# %% ../../nbs/04_models/14_message_passing.ipynb #a6830f9c
 def _fires(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return ~((weight @ x.T).amax(1) + bias <= 0)
 
-
+# %% ../../nbs/04_models/14_message_passing.ipynb #999f80c4
 def _numbers(live: Tensor) -> Tensor:
     "The live columns, topped up with dead ones to a multiple of 16, at which products run a third faster."
     return live.argsort(descending=True, stable=True)[: max(16, -(-int(live.sum()) // 16) * 16)]
 
-
+# %% ../../nbs/04_models/14_message_passing.ipynb #71877488
 def _live_mlp(parts: Iterable[nn.Module], x: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
     "An MLP's output without most of the columns that are all zero, and the numbers of those kept."
     for part in parts:
@@ -65,11 +65,11 @@ def _live_mlp(parts: Iterable[nn.Module], x: Tensor, columns: Tensor) -> tuple[T
             x = linear(x, weight.index_select(0, columns), part.bias.index_select(0, columns)).relu_()
     return x, columns
 
-
+# %% ../../nbs/04_models/14_message_passing.ipynb #6c34c36c
 def _widen(x: Tensor, columns: Tensor, width: int) -> Tensor:
     return x.new_zeros(len(x), width).index_copy(1, columns, x)
 
-
+# %% ../../nbs/04_models/14_message_passing.ipynb #06dd9981
 def _pool(rows: Tensor, groups: Tensor, count: int, how: str) -> Tensor:
     "The sum or maximum of each group of rows, which are not negative."
     zeros, index = rows.new_zeros(count, rows.shape[1]), groups[:, None].expand_as(rows)
@@ -77,7 +77,7 @@ def _pool(rows: Tensor, groups: Tensor, count: int, how: str) -> Tensor:
         zeros.scatter_add_(0, index, rows) if how == "sum" else zeros.scatter_reduce_(0, index, rows, "amax")
     )
 
-# %% ../../nbs/04_models/14_message_passing.ipynb #fa564960
+# %% ../../nbs/04_models/14_message_passing.ipynb #78cfaac5
 def largest_rows(table: Tensor, rows: Tensor, groups: Tensor, count: int) -> Tensor:
     "Each group's maximum of `table[rows]`, which is not negative."
     if not torch.is_grad_enabled() or len(table) >= 2**24:  # float32 could not number that many
@@ -89,7 +89,7 @@ def largest_rows(table: Tensor, rows: Tensor, groups: Tensor, count: int) -> Ten
         winners = _pool(marked, groups, count, "max").long()
     return table.gather(0, winners) * largest.clamp(max=1).ceil()  # 0 for an empty group, and NaN stays
 
-
+# %% ../../nbs/04_models/14_message_passing.ipynb #de1f76b3
 def by_distinct_pairs(layer: PairLayer, x: Tensor, edge_index: Tensor) -> Tensor:
     "The same as `layer(x, edge_index)`, for one feature a node."
     (senders, receivers), (values, codes) = edge_index, x[:, 0].unique(return_inverse=True)
@@ -107,14 +107,14 @@ def by_distinct_pairs(layer: PairLayer, x: Tensor, edge_index: Tensor) -> Tensor
         pooled = largest_rows(table, rows, receivers, len(x))
     return _widen(pooled, columns, layer.mlp[0].out_features)
 
-# %% ../../nbs/04_models/14_message_passing.ipynb #26917a66
-_EDGES_AT_ONCE = 4096
-
-
+# %% ../../nbs/04_models/14_message_passing.ipynb #4a713997
 def _winners(rows: Tensor, groups: Tensor, largest: Tensor) -> Tensor:
     "Which rows attain their group's maximum in a column where that is above zero. Overwrites `rows`."
     bar = largest.masked_fill(largest <= 0, torch.inf)
     return ~(rows.sub_(bar.index_select(0, groups)).amax(1) < 0)
+
+# %% ../../nbs/04_models/14_message_passing.ipynb #6eff09fb
+_EDGES_AT_ONCE = 4096
 
 
 def with_max_readout(
@@ -122,10 +122,8 @@ def with_max_readout(
 ) -> Tensor:
     "Each graph's maximum of `after(layer(h, edge_index))`, where `after` ends in a ReLU."
     first, width = layer.mlp[0], layer.mlp[0].out_features
-    own, other = (
-        linear(h, first.weight[:, : h.shape[1]], first.bias),
-        linear(h, first.weight[:, h.shape[1] :]),
-    )
+    own = linear(h, first.weight[:, : h.shape[1]], first.bias)
+    other = linear(h, first.weight[:, h.shape[1] :])
     live = _numbers(~(own.amax(0) + other.amax(0) <= 0))
     own, other = own.gather(1, live.expand(len(h), -1)), other.gather(1, live.expand(len(h), -1))
     by_edge = layer.aggr == "max" and after is None  # a maximum of maxima needs no nodes between them

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DEFAULT_ENCODER', 'DEFAULT_PRETRAINED', 'KNOWN_ENCODERS']
 
-# %% ../../nbs/04_models/00_names.ipynb #489221f8
+# %% ../../nbs/04_models/00_names.ipynb #be8a2e86
 DEFAULT_ENCODER = "facebook/dinov2-small"
 DEFAULT_PRETRAINED = "timm/resnet18.a1_in1k"  # what `--path finetune` starts from
 KNOWN_ENCODERS = (
@@ -17,14 +17,8 @@ KNOWN_ENCODERS = (
     "timm/resnet50.a1_in1k",
 )
 
-# %% ../../nbs/04_models/00_names.ipynb #2769b3fe
-NETWORKS = (
-    "mlp",
-    "cnn",
-    "preact-resnet18",
-    "resnet34-small",
-    "resnet50-small",
-    "resnet34",
-    "resnet50",
-    "inception-resnet-v2",
-)
+# %% ../../nbs/04_models/00_names.ipynb #b490a69f
+OWN_NETWORKS = ("mlp", "cnn", "preact-resnet18")
+SMALL_STEM = ("resnet34-small", "resnet50-small")
+RESNETS = (*SMALL_STEM, "resnet34", "resnet50")
+NETWORKS = (*OWN_NETWORKS, *RESNETS, "inception-resnet-v2")

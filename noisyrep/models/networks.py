@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['make_network']
 
-# %% ../../nbs/04_models/22_networks.ipynb #a4bf2a8b
+# %% ../../nbs/04_models/22_networks.ipynb #935286c0
 import math
 import os
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ from torch import nn
 from ..base.errors import InputError, first_line, some
 from ..data.parts import Preprocessing
 from .checkpoints import Checkpoint, find_checkpoint
-from .names import NETWORKS
+from .names import NETWORKS, OWN_NETWORKS, RESNETS, SMALL_STEM
 from .pretrained import TransformersBody
 from noisyrep.models.small_networks import (
     Network,
@@ -35,12 +35,7 @@ from noisyrep.models.small_networks import (
     widened,
 )
 
-# %% ../../nbs/04_models/22_networks.ipynb #642502e7
-_OWN = ("mlp", "cnn", "preact-resnet18")
-_SMALL_STEM = ("resnet34-small", "resnet50-small")
-_RESNETS = (*_SMALL_STEM, "resnet34", "resnet50")
-
-
+# %% ../../nbs/04_models/22_networks.ipynb #6537cb14
 def _locate(name: str) -> tuple[str, str]:
     "Where a network comes from (timm, torchvision, or a folder here or on the Hub), and its name there."
     import timm
@@ -62,24 +57,24 @@ def _locate(name: str) -> tuple[str, str]:
         f"Use {', '.join(NETWORKS)}, or a name from timm or torchvision."
     )
 
+# %% ../../nbs/04_models/22_networks.ipynb #d81d5e83
+def is_listed(name: str) -> bool:
+    "Whether the name alone says how to build the network, without any file."
+    return name in NETWORKS or _locate(name)[0] != "folder"
 
+# %% ../../nbs/04_models/22_networks.ipynb #cec08873
+def _refuse_pretrained(name: str) -> None:
+    if name in OWN_NETWORKS + SMALL_STEM:
+        raise InputError(f"{name} has no pretrained weights. Train it from scratch, or use resnet50.")
+
+# %% ../../nbs/04_models/22_networks.ipynb #7f9b3812
 def _checkpoint(name: str) -> Checkpoint:
     try:
         return find_checkpoint(name)
     except InputError as error:  # its advice speaks of the frozen path's flag
         raise InputError(str(error).replace("--encoder", "--model")) from error
 
-
-def _refuse_pretrained(name: str) -> None:
-    if name in _OWN + _SMALL_STEM:
-        raise InputError(f"{name} has no pretrained weights. Train it from scratch, or use resnet50.")
-
-
-def is_listed(name: str) -> bool:
-    "Whether the name alone says how to build the network, without any file."
-    return name in NETWORKS or _locate(name)[0] != "folder"
-
-
+# %% ../../nbs/04_models/22_networks.ipynb #8f9b70c9
 def checkpoint_of(name: str) -> Checkpoint | None:
     "The files of a network's pretrained weights. torchvision keeps its own."
     import timm
@@ -90,7 +85,7 @@ def checkpoint_of(name: str) -> Checkpoint | None:
         raise InputError(f"timm has no pretrained weights for {name}. Choose another --model.")
     return None if library == "torchvision" else _checkpoint(own)
 
-# %% ../../nbs/04_models/22_networks.ipynb #71c44fcc
+# %% ../../nbs/04_models/22_networks.ipynb #97b24fcd
 def _timm_body(name: str, in_folder: bool, image_size: int, pretrained: bool) -> nn.Module:
     import timm
 
@@ -101,7 +96,7 @@ def _timm_body(name: str, in_folder: bool, image_size: int, pretrained: bool) ->
     options = {"img_size": image_size} if resized else {}
     return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
 
-
+# %% ../../nbs/04_models/22_networks.ipynb #5b8bdf50
 def _resnet_body(name: str, width: float) -> nn.Module:
     import timm
 
@@ -109,11 +104,11 @@ def _resnet_body(name: str, width: float) -> nn.Module:
     body = timm.create_model(
         name.removesuffix("-small"), num_classes=0, channels=channels, zero_init_last=False
     )
-    if name in _SMALL_STEM:
+    if name in SMALL_STEM:
         body.conv1, body.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
     return unstride_narrow_shortcuts(body)
 
-
+# %% ../../nbs/04_models/22_networks.ipynb #33c78d0f
 @contextmanager
 def _weights_only() -> Iterator[None]:
     "torchvision would load its files with the full unpickler, which can run code."
@@ -125,7 +120,7 @@ def _weights_only() -> Iterator[None]:
         del os.environ[name]
         os.environ.update({} if before is None else {name: before})
 
-
+# %% ../../nbs/04_models/22_networks.ipynb #98f2240a
 def _torchvision_body(name: str, image_size: int, pretrained: bool) -> nn.Module:
     from torchvision import models
 
@@ -149,15 +144,15 @@ def _torchvision_body(name: str, image_size: int, pretrained: bool) -> nn.Module
     body.set_submodule(last, nn.Identity())
     return body
 
-
+# %% ../../nbs/04_models/22_networks.ipynb #5cf8b1e6
 def _library_body(name: str, width: float, image_size: int, pretrained: bool) -> nn.Module:
-    if name in _RESNETS and not pretrained:
+    if name in RESNETS and not pretrained:
         return _resnet_body(name, width)
     library, own = _locate(name)
     if width != 1:
         raise InputError(
             f"{'A pretrained ' * pretrained}{name} has a fixed width. Leave it at 1, "
-            f"or train one of {', '.join(_OWN + _RESNETS)} from scratch."
+            f"or train one of {', '.join(OWN_NETWORKS + RESNETS)} from scratch."
         )
     if library == "torchvision":
         return _torchvision_body(own, image_size, pretrained)
@@ -166,7 +161,7 @@ def _library_body(name: str, width: float, image_size: int, pretrained: bool) ->
         return body if pretrained else TransformersBody.blank(body.recipe)
     return _timm_body(own, library == "folder", image_size, pretrained)
 
-# %% ../../nbs/04_models/22_networks.ipynb #98ebf2cf
+# %% ../../nbs/04_models/22_networks.ipynb #c2f4a81f
 def count_features(body: nn.Module, image_size: int) -> int:
     "The size of a body's output."
     with torch.no_grad():
@@ -174,7 +169,7 @@ def count_features(body: nn.Module, image_size: int) -> int:
     body.train()
     return count
 
-# %% ../../nbs/04_models/22_networks.ipynb #7bcc0562
+# %% ../../nbs/04_models/22_networks.ipynb #c8a923ae
 def make_network(
     name: str,  # from `noisyrep list models`, timm, torchvision or the Hugging Face Hub
     n_classes: int,
@@ -194,7 +189,7 @@ def make_network(
         _refuse_pretrained(name)
     if name == "mlp":
         return mlp(n_classes, width, image_size)
-    if name in _OWN:
+    if name in OWN_NETWORKS:
         return (cnn if name == "cnn" else preact_resnet18)(n_classes, width)
     try:
         body = _library_body(name, width, image_size, pretrained)

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/04_models/06_pretrained.ipynb #adf4a98f
+# %% ../../nbs/04_models/06_pretrained.ipynb #3e55c4e6
 import inspect
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,10 +21,7 @@ from ..base.errors import InputError, first_line, some
 from .checkpoints import Checkpoint
 from .dinov2 import resize_positions
 
-# %% ../../nbs/04_models/06_pretrained.ipynb #d5385daf
-_Forward = Callable[[torch.Tensor], torch.Tensor]
-
-
+# %% ../../nbs/04_models/06_pretrained.ipynb #ed9e0ffc
 @contextmanager
 def _quiet_transformers() -> Iterator[None]:
     from transformers.utils import logging
@@ -39,7 +36,7 @@ def _quiet_transformers() -> Iterator[None]:
         if bars:
             logging.enable_progress_bar()
 
-
+# %% ../../nbs/04_models/06_pretrained.ipynb #53149f93
 _NAMES_CODE = re.compile(
     r"auto_map|custom_pipelines|_implementation|kernel_config|use_kernels|transformers_weights"
 )
@@ -59,7 +56,7 @@ def _configuration(stored: dict[str, Any]) -> Any:
         raise ValueError("it is quantised, which needs code from elsewhere")
     return CONFIG_MAPPING[kind].from_dict(json.loads(json.dumps(stored), object_hook=harmless))
 
-
+# %% ../../nbs/04_models/06_pretrained.ipynb #966fd3b6
 class TransformersBody(nn.Module):
     "Maps (n, 3, size, size) normalised images to features. `recipe` is JSON that says how to build it again."
 
@@ -68,7 +65,7 @@ class TransformersBody(nn.Module):
         config = json.loads(model.config.to_json_string(use_diff=False))
         config.pop("_name_or_path", None)
         self.recipe, self.pools = {"config": config, "pools": pools}, pools
-        self.model = model = getattr(model, "vision_model", model)  # the image half of CLIP and its kin
+        self.model = model = getattr(model, "vision_model", model)  # the image encoder of CLIP and its kin
         if "pixel_values" not in (accepted := inspect.signature(model.forward).parameters):
             raise ValueError("it does not take images")
         if hasattr(model.config, "mask_ratio"):
@@ -90,17 +87,15 @@ class TransformersBody(nn.Module):
                 weights_only=True,
                 output_loading_info=True,
             )
-        if missing := [
-            name for name in report["missing_keys"] if "pooler" not in name and "mask_token" not in name
-        ]:
+        absent = report["missing_keys"]
+        if missing := [name for name in absent if "pooler" not in name and "mask_token" not in name]:
             raise ValueError(f"it lacks the weights {some(sorted(missing), 3)}")
         if model.config.model_type == "dinov2":
             positions, side = model.embeddings.position_embeddings, size // model.config.patch_size
-            positions.data = torch.from_numpy(resize_positions(positions.data[0].numpy(), side))[
-                None
-            ].contiguous()
+            resized = resize_positions(positions.data[0].numpy(), side)
+            positions.data = torch.from_numpy(resized)[None].contiguous()
             model.config.image_size = size
-        return cls(model, not any("pooler" in name for name in report["missing_keys"]))
+        return cls(model, not any("pooler" in name for name in absent))
 
     @classmethod
     def blank(cls, recipe: dict[str, Any]) -> "TransformersBody":
@@ -119,19 +114,14 @@ class TransformersBody(nn.Module):
         hidden = output.last_hidden_state
         return hidden.mean((2, 3)) if hidden.ndim == 4 else hidden[:, 0] if self.has_token else hidden.mean(1)
 
-
-def _from_transformers(checkpoint: Checkpoint, size: int, device: str) -> _Forward:
-    return TransformersBody.pretrained(checkpoint, size).eval().to(device)
-
-
-def _from_timm(checkpoint: Checkpoint, size: int, device: str) -> _Forward:
+# %% ../../nbs/04_models/06_pretrained.ipynb #059e7816
+def _from_timm(checkpoint: Checkpoint, size: int) -> nn.Module:
     import timm
 
     options = {"img_size": size} if checkpoint.config["pretrained_cfg"].get("fixed_input_size") else {}
-    model = timm.create_model(f"local-dir:{checkpoint.folder}", pretrained=True, num_classes=0, **options)
-    return model.eval().to(device)
+    return timm.create_model(f"local-dir:{checkpoint.folder}", pretrained=True, num_classes=0, **options)
 
-
+# %% ../../nbs/04_models/06_pretrained.ipynb #15227cb5
 class TorchNetwork:
     "Maps (n, size, size, 3) bytes to features. A call uses all cores, or the GPU."
 
@@ -142,9 +132,8 @@ class TorchNetwork:
             255 * torch.tensor(v, device=device).view(-1, 1, 1) for v in checkpoint.pixels[1:]
         )
         try:
-            self.forward = (_from_timm if checkpoint.is_timm else _from_transformers)(
-                checkpoint, size, device
-            )
+            load = _from_timm if checkpoint.is_timm else TransformersBody.pretrained
+            self.forward = load(checkpoint, size).eval().to(device)
             self(np.zeros((1, size, size, 3), np.uint8))
         except Exception as error:  # each architecture fails in its own way
             raise InputError(

@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['layer_features']
 
-# %% ../../nbs/04_models/18_representation.ipynb #d503bc1f
+# %% ../../nbs/04_models/18_representation.ipynb #6964b7d0
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
@@ -23,17 +23,55 @@ from ..base.progress import progress
 from ..data.labelled import Labelled, arguments, first_tensor, is_graph
 from ..theory.tools import as_count
 
-# %% ../../nbs/04_models/18_representation.ipynb #34be0ba5
-Pool = Literal["mean", "max", "sum"] | Callable[[Tensor], Tensor]
-_REDUCTIONS = {"mean": "mean", "max": "amax", "sum": "sum"}
+# %% ../../nbs/04_models/18_representation.ipynb #b4c0edd5
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    "Evaluation mode without gradients, after which each part is as it was."
+    modes = [(part, part.training) for part in model.modules()]
+    try:
+        with torch.no_grad():
+            model.eval()
+            yield
+    finally:
+        for part, mode in modes:
+            part.training = mode
 
+# %% ../../nbs/04_models/18_representation.ipynb #e145bddb
+def find_layer(model: nn.Module, layer: str | nn.Module) -> nn.Module:
+    "The part of a model that has this name, or is this module."
+    parts = dict(model.named_modules(remove_duplicate=False))
+    found = parts.get(layer) if isinstance(layer, str) else layer
+    if found is None or not any(found is part for part in parts.values()):
+        raise InputError(
+            f"The model has no layer {layer!r:.80}. Its layers are {some(list(parts)[1:], 12)}; "
+            "model.named_modules() lists them all."
+        )
+    return found
 
+# %% ../../nbs/04_models/18_representation.ipynb #f0a764c8
+def last_linear(model: nn.Module, inputs: Any) -> nn.Module:
+    "The linear layer that runs last on these inputs."
+    ran: list[nn.Module] = []
+    with ExitStack() as hooks:
+        for part in model.modules():
+            if isinstance(part, nn.Linear) or type(part).__name__ == "Linear":  # torch-geometric has its own
+                hooks.enter_context(part.register_forward_pre_hook(lambda part, _: ran.append(part)))
+        model(*arguments(model, inputs))
+    if not ran:
+        raise InputError("The model runs no linear layer. Name a layer, or pass layer='' for its output.")
+    return ran[-1]
+
+# %% ../../nbs/04_models/18_representation.ipynb #b79a83df
 def _tensor_of(value: Any) -> Tensor | None:
     "A tensor itself, or the first one of a tuple or mapping."
     if isinstance(value, Mapping | tuple | list):
         parts = map(_tensor_of, value.values() if isinstance(value, Mapping) else value)
         return next((part for part in parts if part is not None), None)
     return value if isinstance(value, Tensor) else None
+
+# %% ../../nbs/04_models/18_representation.ipynb #5f854d0d
+Pool = Literal["mean", "max", "sum"] | Callable[[Tensor], Tensor]
+_REDUCTIONS = {"mean": "mean", "max": "amax", "sum": "sum"}
 
 
 def _pooled(value: Tensor, inputs: Any, count: int, pool: Pool, layout: dict[str, bool]) -> Tensor:
@@ -59,45 +97,7 @@ def _pooled(value: Tensor, inputs: Any, count: int, pool: Pool, layout: dict[str
         )
     return value.reshape(count, -1)
 
-# %% ../../nbs/04_models/18_representation.ipynb #72463436
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    "Evaluation mode without gradients, after which each part is as it was."
-    modes = [(part, part.training) for part in model.modules()]
-    try:
-        with torch.no_grad():
-            model.eval()
-            yield
-    finally:
-        for part, mode in modes:
-            part.training = mode
-
-
-def find_layer(model: nn.Module, layer: str | nn.Module) -> nn.Module:
-    "The part of a model that has this name, or is this module."
-    parts = dict(model.named_modules(remove_duplicate=False))
-    found = parts.get(layer) if isinstance(layer, str) else layer
-    if found is None or not any(found is part for part in parts.values()):
-        raise InputError(
-            f"The model has no layer {layer!r:.80}. Its layers are {some(list(parts)[1:], 12)}; "
-            "model.named_modules() lists them all."
-        )
-    return found
-
-
-def last_linear(model: nn.Module, inputs: Any) -> nn.Module:
-    "The linear layer that runs last on these inputs."
-    ran: list[nn.Module] = []
-    with ExitStack() as hooks:
-        for part in model.modules():
-            if isinstance(part, nn.Linear) or type(part).__name__ == "Linear":  # torch-geometric has its own
-                hooks.enter_context(part.register_forward_pre_hook(lambda part, _: ran.append(part)))
-        model(*arguments(model, inputs))
-    if not ran:
-        raise InputError("The model runs no linear layer. Name a layer, or pass layer='' for its output.")
-    return ran[-1]
-
-
+# %% ../../nbs/04_models/18_representation.ipynb #bc9125cd
 def represent(
     model: nn.Module,
     data: Labelled,
@@ -123,16 +123,14 @@ def represent(
     def keep(_: nn.Module, given: Any, named: Any, output: Any) -> None:
         layout["channels first"] = layout.get("after a convolution", False)
         if (value := _tensor_of((given, named) if layer is None else output)) is not None:
-            seen[:] = [
-                value.to(torch.promote_types(value.dtype, torch.float32), copy=True)
-            ]  # a ReLU may follow in place
+            kind = torch.promote_types(value.dtype, torch.float32)
+            seen[:] = [value.to(kind, copy=True)]  # a ReLU may follow in place
 
     with evaluating(model), progress(len(order), "Representing", "examples") as bar:
-        target = (
-            last_linear(model, next(data.inputs([order[:2]], like)))
-            if layer is None
-            else find_layer(model, layer)
-        )
+        if layer is None:
+            target = last_linear(model, next(data.inputs([order[:2]], like)))
+        else:
+            target = find_layer(model, layer)
         blocks = []
         with target.register_forward_hook(keep, with_kwargs=True), ExitStack() as hooks:
             if any(isinstance(part, nn.Conv1d) for part in model.modules()):
@@ -151,7 +149,7 @@ def represent(
                 bar.update(len(batch))
     return np.concatenate(blocks)
 
-# %% ../../nbs/04_models/18_representation.ipynb #dce31e54
+# %% ../../nbs/04_models/18_representation.ipynb #b530eaff
 def layer_features(
     model: nn.Module,  # runs where it is, in evaluation mode, and is left as it was
     inputs: Any,  # an array, a tensor, a data set or a list of graphs

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Network']
 
-# %% ../../nbs/04_models/20_small_networks.ipynb #ec17d253
+# %% ../../nbs/04_models/20_small_networks.ipynb #d3a4b73d
 from itertools import pairwise
 
 import torch
@@ -27,7 +27,7 @@ def widened(width: float, *channels: int) -> list[int]:
     "Numbers of channels, multiplied by `width`."
     return [max(1, round(count * width)) for count in channels]
 
-# %% ../../nbs/04_models/20_small_networks.ipynb #f3cda18d
+# %% ../../nbs/04_models/20_small_networks.ipynb #2cb245b8
 def mlp(n_classes: int, width: float = 1.0, image_size: int = 32) -> Network:
     "The 4-layer perceptron."
     sizes, body = [3 * image_size**2, *widened(width, 512, 512, 512)], nn.Sequential(nn.Flatten())
@@ -35,17 +35,17 @@ def mlp(n_classes: int, width: float = 1.0, image_size: int = 32) -> Network:
         body.extend([nn.Linear(before, after, bias=False), nn.ReLU(inplace=True)])
     return Network(body, sizes[-1], n_classes)
 
-
+# %% ../../nbs/04_models/20_small_networks.ipynb #6afb2e41
 def without_relus(network: Network) -> Network:
     "An MLP's own layers, with the ReLUs left out."
     body = nn.Sequential(*(layer for layer in network.body.children() if not isinstance(layer, nn.ReLU)))
     return Network(body, network.head.in_features, network.head.out_features).to(network.head.weight.device)
 
-# %% ../../nbs/04_models/20_small_networks.ipynb #9b382654
+# %% ../../nbs/04_models/20_small_networks.ipynb #90d52c1d
 def _pooling() -> nn.Module:
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
-
+# %% ../../nbs/04_models/20_small_networks.ipynb #806c6fc5
 def cnn(n_classes: int, width: float = 1.0) -> Network:
     "The 9-layer convolutional network."
     channels, body = [3, *widened(width, 128, 128, 128, 256, 256, 256, 512, 256, 128)], nn.Sequential()
@@ -56,25 +56,7 @@ def cnn(n_classes: int, width: float = 1.0) -> Network:
             body.extend([nn.MaxPool2d(2), nn.Dropout2d(0.25)])
     return Network(body.append(_pooling()), channels[-1], n_classes)
 
-# %% ../../nbs/04_models/20_small_networks.ipynb #7543aed5
-def _every_other_pixel(_: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
-    return inputs[0][..., ::2, ::2]
-
-
-def unstride_narrow_shortcuts(body: nn.Module) -> nn.Module:
-    "Make narrow 1 × 1 convolutions skip pixels by slicing, which gives the same result as their stride."
-    # With a stride and few channels, last in memory, torch 2.14's CPU backward pass corrupts the heap.
-    for layer in body.modules():
-        if (
-            isinstance(layer, nn.Conv2d)
-            and (layer.kernel_size, layer.stride) == ((1, 1), (2, 2))
-            and layer.in_channels < 16
-        ):
-            layer.stride = (1, 1)
-            layer.register_forward_pre_hook(_every_other_pixel)
-    return body
-
-
+# %% ../../nbs/04_models/20_small_networks.ipynb #24b82f21
 class _PreActBlock(nn.Module):
     def __init__(self, before: int, after: int, stride: int) -> None:
         super().__init__()
@@ -92,16 +74,28 @@ class _PreActBlock(nn.Module):
         x = self.activate(x)
         return self.residual(x) + self.shortcut(x)
 
+# %% ../../nbs/04_models/20_small_networks.ipynb #ae06029e
+def _every_other_pixel(_: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    return inputs[0][..., ::2, ::2]
 
+# %% ../../nbs/04_models/20_small_networks.ipynb #895751e3
+def unstride_narrow_shortcuts(body: nn.Module) -> nn.Module:
+    "Make narrow 1 × 1 convolutions skip pixels by slicing, which gives the same result as their stride."
+    # With a stride and few channels, last in memory, torch 2.14's CPU backward pass corrupts the heap.
+    for layer in body.modules():
+        if not isinstance(layer, nn.Conv2d) or layer.in_channels >= 16:
+            continue
+        if (layer.kernel_size, layer.stride) == ((1, 1), (2, 2)):
+            layer.stride = (1, 1)
+            layer.register_forward_pre_hook(_every_other_pixel)
+    return body
+
+# %% ../../nbs/04_models/20_small_networks.ipynb #7ecfbd31
 def preact_resnet18(n_classes: int, width: float = 1.0) -> Network:
     "The pre-activation ResNet. Its body is a stem, four stages and the pooling."
     channels = widened(width, 64, 64, 128, 256, 512)
-    stem = (
-        nn.Conv2d(3, channels[0], 3, padding=1, bias=False),
-        nn.BatchNorm2d(channels[0]),
-        nn.ReLU(inplace=True),
-    )
-    body = nn.Sequential(nn.Sequential(*stem))
+    first = nn.Conv2d(3, channels[0], 3, padding=1, bias=False)
+    body = nn.Sequential(nn.Sequential(first, nn.BatchNorm2d(channels[0]), nn.ReLU(inplace=True)))
     for (before, after), stride in zip(pairwise(channels), (1, 2, 2, 2), strict=True):
         body.append(nn.Sequential(_PreActBlock(before, after, stride), _PreActBlock(after, after, 1)))
     return Network(unstride_narrow_shortcuts(body.append(_pooling())), channels[-1], n_classes)

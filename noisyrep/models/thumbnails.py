@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/04_models/10_thumbnails.ipynb #0cf40958
+# %% ../../nbs/04_models/10_thumbnails.ipynb #b1cc2fec
 import hashlib
 import io
 from contextlib import suppress
@@ -17,7 +17,7 @@ from PIL import Image
 from ..data.images import Picture, PixelRange, decode, read_bytes
 from .cache import FeatureCache
 
-# %% ../../nbs/04_models/10_thumbnails.ipynb #d084f57a
+# %% ../../nbs/04_models/10_thumbnails.ipynb #5917c059
 THUMBNAIL_SIDE, _LARGE_FILE = 384, 300_000
 
 
@@ -62,10 +62,7 @@ class Thumbnails:
         digest: bytes | None = None,  # the start of the file's SHA-256, which saves reading it
     ) -> Image.Image:
         "Raises `Unreadable` as `decode` does."
-        image = decode(
-            picture if isinstance(picture, Image.Image) else self._content(picture, digest),
-            side // 2,
-            self.scale,
-        )
+        content = picture if isinstance(picture, Image.Image) else self._content(picture, digest)
+        image = decode(content, side // 2, self.scale)
         image.thumbnail((side, side))
         return image
