@@ -33,7 +33,7 @@ def _patches(count: int, height: int, width: int, generator: torch.Generator | N
     corners = (place[:, :2] * (whole - sides + 1)).where(found, (whole - sides) / 2).floor()
     return torch.cat([corners.minimum(whole - sides), sides], 1)
 
-
+# %% ../../nbs/05_ssl/00_augmentation.ipynb #86c27563
 @dataclass(frozen=True)
 class Draws:
     "What is to happen to each of n images."
@@ -62,13 +62,13 @@ class Draws:
 def _sent(tensor: Tensor, like: Tensor) -> Tensor:
     return tensor.to(like.device, non_blocking=True)
 
-
+# %% ../../nbs/05_ssl/00_augmentation.ipynb #49552e81
 def _grid_line(start: Tensor, length: Tensor, side: int) -> Tensor:
     "(n, side) places along one axis, on a scale from -1 to 1."
     inside = ((torch.arange(side) + 0.5) * length / side).clamp(min=0.5).minimum(length - 0.5)
     return (start + inside) * (2 / side) - 1
 
-
+# %% ../../nbs/05_ssl/00_augmentation.ipynb #804a570d
 def _cut(x: Tensor, draws: Draws) -> Tensor:
     top, left, height, width = draws.patch.T[..., None]
     down, across = _grid_line(top, height, x.shape[2]), _grid_line(left, width, x.shape[3])
@@ -80,7 +80,7 @@ def _cut(x: Tensor, draws: Draws) -> Tensor:
 def _grey(x: Tensor) -> Tensor:
     return (0.2989 * x[:, :1]).add_(x[:, 1:2], alpha=0.587).add_(x[:, 2:], alpha=0.114)
 
-
+# %% ../../nbs/05_ssl/00_augmentation.ipynb #f92946ff
 def _blend(x: Tensor, kinds: Tensor, amounts: Tensor) -> None:
     "In place. Kind 0 is brightness, 1 contrast and 2 saturation."
     weights = torch.stack([amounts, (1 - amounts) * (kinds == 1), (1 - amounts) * (kinds == 2)])
@@ -88,7 +88,7 @@ def _blend(x: Tensor, kinds: Tensor, amounts: Tensor) -> None:
     mean = (grey := _grey(x)).mean((2, 3), keepdim=True)
     x.mul_(own).add_(grey.mul_(of_grey).add_(mean * of_mean)).clamp_(0, 1)
 
-
+# %% ../../nbs/05_ssl/00_augmentation.ipynb #dca3ba0b
 def _turned(x: Tensor, turns: Tensor) -> Tensor:
     red, green, blue = x.split(1, 1)
     top, bottom = red.maximum(green).maximum(blue), red.minimum(green).minimum(blue)
@@ -99,7 +99,7 @@ def _turned(x: Tensor, turns: Tensor) -> Tensor:
     distance = (hue + offsets).abs_().sub_(6).abs_().sub_(3).abs_()  # 3 at a colour's own hue, 0 opposite
     return distance.sub_(1).clamp_(0, 1).mul_(chroma).add_(bottom)
 
-
+# %% ../../nbs/05_ssl/00_augmentation.ipynb #33699aff
 def augment(x: Tensor, draws: Draws) -> Tensor:
     "Apply the draws to (n, 3, height, width) values from 0 to 1."
     x, amounts = _cut(x, draws), draws.amounts.where(draws.jitter[:, None], 1.0)

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from ..base.errors import InputError
 
-# %% ../../nbs/05_ssl/02_contrastive.ipynb #060b02b1
+# %% ../../nbs/05_ssl/02_contrastive.ipynb #6be7ed3e
 def _unit(rows: Tensor) -> Tensor:
     return nn.functional.normalize(rows.to(torch.promote_types(rows.dtype, torch.float32)), dim=1)
 
-
+# %% ../../nbs/05_ssl/02_contrastive.ipynb #f80c5003
 def _check(first: Tensor, second: Tensor, temperature: float) -> None:
     if first.ndim != 2 or first.shape != second.shape:
         raise InputError(

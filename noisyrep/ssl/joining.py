@@ -27,17 +27,17 @@ class _Total(torch.autograd.Function):
     def backward(_: Any, gradient: Tensor) -> Tensor:
         return total(gradient.contiguous())
 
-
+# %% ../../nbs/05_ssl/01_joining.ipynb #60a90d1c
 def own_rows() -> slice:
     "The part of a batch that this rank holds."
     return slice(rank(), None, world_size())
 
-
+# %% ../../nbs/05_ssl/01_joining.ipynb #dcd7e600
 def whole_size(part: Tensor) -> int:
     "The number of rows that all ranks hold together."
     return int(total(torch.tensor(len(part))))
 
-
+# %% ../../nbs/05_ssl/01_joining.ipynb #bc3dec47
 def joined(part: Tensor) -> Tensor:
     "The whole batch, in its order, from each rank's part. Gradients pass through."
     if world_size() == 1:
@@ -56,7 +56,7 @@ class _NormAs(TorchFunctionMode):
         swap = func is nn.functional.batch_norm and kwargs["training"]
         return (self.norm if swap else func)(*args, **(kwargs or {}))
 
-
+# %% ../../nbs/05_ssl/01_joining.ipynb #02c5fb4e
 def _over_ranks(
     x: Tensor, running_mean: Tensor | None, running_var: Tensor | None, **settings: Any
 ) -> Tensor:
@@ -72,18 +72,18 @@ def _over_ranks(
     values = values * ((variance + settings["eps"]).rsqrt() * (1 if weight is None else weight))
     return (values if bias is None else values + bias).to(x.dtype).movedim(-1, 1)
 
-
+# %% ../../nbs/05_ssl/01_joining.ipynb #9c545a8f
 def _in_groups(groups: int, x: Tensor, *running: Any, **settings: Any) -> Tensor:
     settings["momentum"] = 1 - (1 - settings["momentum"]) ** (1 / groups)
     sizes = [len(range(group, len(x), groups)) for group in range(groups)]
     return torch.cat([nn.functional.batch_norm(part, *running, **settings) for part in x.split(sizes)])
 
-
+# %% ../../nbs/05_ssl/01_joining.ipynb #9d533d37
 def norm_over_ranks() -> AbstractContextManager[Any]:
     "In this context, batch norm takes its statistics from the rows of all ranks."
     return _NormAs(_over_ranks) if world_size() > 1 else nullcontext()
 
-
+# %% ../../nbs/05_ssl/01_joining.ipynb #f30efea5
 def norm_in_groups(groups: int) -> AbstractContextManager[Any]:
     "In this context, batch norm treats each of so many consecutive parts of a batch alone."
     return _NormAs(partial(_in_groups, groups)) if groups > 1 else nullcontext()

@@ -22,7 +22,7 @@ def check_kind(kind: str) -> None:
     if kind not in KINDS:
         raise InputError(f"Unknown kind {kind!r}. Use {', '.join(KINDS)}.")
 
-
+# %% ../../nbs/05_ssl/04_structure.ipynb #74b4d7e2
 def _relative_distances(rows: Tensor, exponent: int) -> Tensor:
     rows = rows - rows.mean(0)  # so that less cancels in the next line
     squares = (lengths := rows.square().sum(1))[:, None] + lengths - 2 * rows @ rows.T
@@ -32,7 +32,7 @@ def _relative_distances(rows: Tensor, exponent: int) -> Tensor:
     )  # the floor keeps the root's gradient finite
     return distances / (distances.sum() / apart.sum())
 
-
+# %% ../../nbs/05_ssl/04_structure.ipynb #655979ea
 def _cosines(rows: Tensor) -> Tensor:
     lines = rows[None] - rows[:, None]
     squares = lines.square().sum(2, keepdim=True)

@@ -66,7 +66,7 @@ def _random_graphs(count: int, nodes: int, rng: np.random.Generator) -> tuple[Fl
     edges |= np.roll(np.eye(nodes, dtype=bool), 1, axis=1)
     return values, edges | edges.transpose(0, 2, 1)
 
-
+# %% ../../nbs/01_theory/09_alignment.ipynb #f919d861
 def _represent(network: str, values: Floats, edges: Mask, layers: list[Floats]) -> Floats:
     "One vector a graph. A layer holds weights for a node, weights for its neighbour, and a bias."
     if network == "deepset":
@@ -78,7 +78,7 @@ def _represent(network: str, values: Floats, edges: Mask, layers: list[Floats]) 
         h = messages.sum(axis=2) if network == "max-sum" else messages.max(axis=2)
     return h.max(axis=1)
 
-
+# %% ../../nbs/01_theory/09_alignment.ipynb #aecaa856
 def sample_max_task(network: str, rng: np.random.Generator) -> tuple[Floats, Floats, Floats, Floats]:
     "An untrained network's features and the targets, for 200 graphs of 10 nodes and 100 of 16."
     layers = [rng.uniform(-1, 1, (inputs + 1, 32)) / np.sqrt(inputs) for inputs in (2, 64)]

@@ -29,7 +29,7 @@ def binary_matrix(e_plus: float, e_minus: float) -> Floats:
     "The transition matrix of two classes."
     return np.array([[1 - e_minus, e_minus], [e_plus, 1 - e_plus]])
 
-
+# %% ../../nbs/01_theory/02_bayes_rule.ipynb #c08af10e
 def sample_labels(
     posterior: ArrayLike, transition: Floats, n: int, rng: np.random.Generator
 ) -> tuple[Ints, Ints]:

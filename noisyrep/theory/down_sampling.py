@@ -45,7 +45,7 @@ def check_rates(e_plus: float, e_minus: float) -> None:
             f"e_plus + e_minus must be below 1, got {e_plus} + {e_minus}. That is no better than chance."
         )
 
-
+# %% ../../nbs/01_theory/07_down_sampling.ipynb #09fcb2d8
 def _check_lopsided(e_plus: float, e_minus: float) -> None:
     check_rates(e_plus, e_minus)
     if e_plus < e_minus:

@@ -51,7 +51,7 @@ def as_covariance(values: ArrayLike, dimension: int) -> Floats:
         raise InputError("A covariance must be symmetric, with no negative eigenvalue. numpy.cov gives one.")
     return matrix
 
-
+# %% ../../nbs/01_theory/04_gaussian.ipynb #65202e3b
 def mean_gap(first: ArrayLike, second: ArrayLike) -> Floats:
     "The difference of two class means."
     one, other = as_numbers(first, "a mean", 1), as_numbers(second, "a mean", 1)

@@ -37,7 +37,7 @@ class LinearRule:
     error: float
 
 # %% ../../nbs/01_theory/03_linear.ipynb #7ece1e67
-def _judge(slopes: Floats, biases: Floats, means: Floats, priors: Floats) -> LinearRule:
+def _rule(slopes: Floats, biases: Floats, means: Floats, priors: Floats) -> LinearRule:
     "Find the interval that each class wins, and the mass of that class inside it."
     slopes, biases = slopes - slopes[0], biases - biases[0]
     rise, lead = slopes[:, None] - slopes, biases[:, None] - biases
@@ -49,7 +49,7 @@ def _judge(slopes: Floats, biases: Floats, means: Floats, priors: Floats) -> Lin
     right = priors * (ndtr(high - means) - ndtr(low - means))
     return LinearRule(slopes, biases, np.sort(high[wins])[:-1], float(1 - right[wins].sum()))
 
-
+# %% ../../nbs/01_theory/03_linear.ipynb #d680c95e
 def _fit(x: Floats, mass: Floats) -> tuple[Floats, Floats]:
     "Slopes and biases of least cross-entropy, where `mass[i, j]` is the weight of label j at `x[i]`."
     inputs, total = np.stack([x, np.ones_like(x)], axis=1), mass.sum(axis=1, keepdims=True)
@@ -75,7 +75,7 @@ def population_fit(
         raise InputError("The means must lie within 100 of each other. Give them in standard deviations.")
     x = np.arange(centres.min() - 8, centres.max() + 8, 0.02)
     mass = (shares * np.exp(-0.5 * (x[:, None] - centres) ** 2)) @ as_transition(transition, len(centres))
-    return _judge(*_fit(x, mass / mass.sum()), centres, shares)
+    return _rule(*_fit(x, mass / mass.sum()), centres, shares)
 
 # %% ../../nbs/01_theory/03_linear.ipynb #729718bc
 def sample_fit(
@@ -89,7 +89,7 @@ def sample_fit(
         rng.normal(means[true])[:, None], given
     )
     pad = (len(means) - len(model.intercept_), 0)  # a two-class model stores class 1 alone
-    return _judge(np.pad(model.coef_[:, 0], pad), np.pad(model.intercept_, pad), means, priors)
+    return _rule(np.pad(model.coef_[:, 0], pad), np.pad(model.intercept_, pad), means, priors)
 
 # %% ../../nbs/01_theory/03_linear.ipynb #b6a3988b
 def sample_threshold_errors(n: int, rate: float, repeats: int, rng: np.random.Generator) -> Floats:

@@ -50,7 +50,7 @@ def expected_probe_loss(n: int, dimension: int) -> float:
     "The mean loss of a probe fitted on `n` examples of a linear target of unit variance."
     return (1 + 1 / n) * max(0, dimension + 1 - n) / dimension
 
-
+# %% ../../nbs/01_theory/08_probing.ipynb #a6a87325
 def sample_probe_losses(n: int, dimension: int, repeats: int, rng: np.random.Generator) -> Floats:
     "The losses of that probe on fresh draws of the problem."
     losses = np.empty(repeats)

@@ -89,13 +89,13 @@ def _best_predictions(loss: Callable[[float, float], float]) -> tuple[float, flo
     a, b = minimize(lambda point: loss(*point), [0.45, 0.55], bounds=[(0, 1)] * 2, tol=1e-12).x
     return float(a), float(b)
 
-
+# %% ../../nbs/01_theory/05_regulariser.ipynb #98d9b843
 def _group_shares(noise: float | None) -> tuple[Floats, Floats]:
     "How a pair's first and second example spread over the groups: mixed pairs, or all pairs at a noise rate."
     first, second = (0.0, 1.0) if noise is None else (as_rate(noise, "noise"),) * 2
     return np.repeat([1 - first, first], 2) / 2, np.repeat([1 - second, second], 2) / 2
 
-
+# %% ../../nbs/01_theory/05_regulariser.ipynb #8ea7de8a
 def sample_optimum(
     features_of: Callable[[Ints], Floats], n: int, rng: np.random.Generator, noise: float | None = None
 ) -> tuple[float, float, float]:
@@ -112,7 +112,7 @@ def sample_optimum(
     a, b = _best_predictions(loss)
     return a, b, loss(a, b)
 
-
+# %% ../../nbs/01_theory/05_regulariser.ipynb #0d7277c6
 def spherical_features(distance: float, rng: np.random.Generator) -> Callable[[Ints], Floats]:
     "A source of four features of variance 1/4, with the class means `distance` apart."
     return lambda true: rng.normal(np.outer(true, [distance, 0, 0, 0]), 0.5)

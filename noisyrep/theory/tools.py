@@ -6,7 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/01_theory/01_tools.ipynb #31745653
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -38,14 +38,23 @@ def as_rate(value: float, name: str) -> float:
         raise InputError(f"{name} must be a number from 0 to 1, got {value!r}. Write 40% as 0.4.")
     return float(value)
 
-
+# %% ../../nbs/01_theory/01_tools.ipynb #7d5435ad
 def as_count(value: int, name: str, least: int = 1) -> int:
     "A whole number of at least `least`."
     if not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}.")
     return int(value)
 
+# %% ../../nbs/01_theory/01_tools.ipynb #6eff1b60
+def check_sizes(values: Mapping[str, Any], *positive: str, **least: int) -> None:
+    "Refuse a count that is below its least, and any of the `positive` parameters that is not above 0."
+    for name, count in least.items():
+        as_count(values[name], name, count)
+    for name in positive:
+        if not values[name] > 0:
+            raise InputError(f"{name} must be above 0, got {values[name]}.")
 
+# %% ../../nbs/01_theory/01_tools.ipynb #0e08d871
 def as_numbers(values: ArrayLike, name: str, *dimensions: int) -> Floats:
     "A finite array that is not empty, with one of the given numbers of dimensions."
     try:
@@ -59,13 +68,13 @@ def as_numbers(values: ArrayLike, name: str, *dimensions: int) -> Floats:
         raise InputError(f"{name} holds NaN or infinity. Drop or fill those entries.")
     return array
 
-
+# %% ../../nbs/01_theory/01_tools.ipynb #eca546df
 def as_rows(values: ArrayLike, name: str) -> Floats:
     "A matrix with a row for each example; a vector becomes one column."
     array = as_numbers(values, name, 1, 2)
     return array.reshape(len(array), -1)
 
-
+# %% ../../nbs/01_theory/01_tools.ipynb #65f3728c
 def as_probabilities(values: ArrayLike, name: str, *dimensions: int) -> Floats:
     "Rows that are distributions. Rounding as large as float32's is taken out."
     array = as_numbers(values, name, *dimensions)
@@ -79,7 +88,7 @@ def as_probabilities(values: ArrayLike, name: str, *dimensions: int) -> Floats:
         )
     return array / sums
 
-
+# %% ../../nbs/01_theory/01_tools.ipynb #c6b07a78
 def as_transition(values: ArrayLike, n_classes: int | None = None) -> Floats:
     "A square matrix whose rows are distributions."
     matrix = as_probabilities(values, "the transition matrix", 2)
@@ -90,7 +99,7 @@ def as_transition(values: ArrayLike, n_classes: int | None = None) -> Floats:
         )
     return matrix
 
-
+# %% ../../nbs/01_theory/01_tools.ipynb #d43525d8
 def same_length(**arrays: NDArray[Any]) -> None:
     "Refuse arrays that should describe the same rows and differ in length."
     if len({len(array) for array in arrays.values()}) > 1:
@@ -117,7 +126,7 @@ def as_labels(labels: Iterable[Any], name: str = "labels") -> NDArray[Any]:
         raise InputError(f"{name} must have one entry a row, got shape {array.shape}. Pass a single column.")
     return array
 
-
+# %% ../../nbs/01_theory/01_tools.ipynb #4b7eb4ac
 def as_classes(classes: int | Iterable[Any]) -> NDArray[Any]:
     "The classes listed, or those numbered below a count."
     names = (
@@ -129,12 +138,12 @@ def as_classes(classes: int | Iterable[Any]) -> NDArray[Any]:
         raise InputError(f"classes must name each class once, got [{some(names)}].")
     return names
 
-
+# %% ../../nbs/01_theory/01_tools.ipynb #10a8eb83
 def as_list(names: NDArray[Any]) -> list[Any]:
     "The entries, as Python's own types where those are equal to NumPy's."
     return names.tolist() if names.dtype.kind in "biuU" else list(names)
 
-
+# %% ../../nbs/01_theory/01_tools.ipynb #b37a7b61
 def encode(labels: NDArray[Any], classes: int | Iterable[Any] | None = None) -> tuple[Ints, NDArray[Any]]:
     "Each row's class number, and the classes."
     try:
