@@ -357,7 +357,7 @@ def test_the_second_stage_starts_from_the_first_weights(name):
 
 
 @pytest.mark.parametrize("name", ["glc", "self", "meta-weight-net"])
-def test_labels_that_judge_the_network_do_not_train_it(name):
+def test_labels_that_validate_the_network_do_not_train_it(name):
     def look(method):
         [gradient] = torch.autograd.grad(method.learn.loss_grad, method.learn.pred, retain_graph=True)
         assert torch.equal(gradient.any(1), method.learn.dl.rows >= 40)
@@ -382,7 +382,7 @@ def test_forward_counts_its_matrix_on_trusted_rows():
     assert method.memory["transition"].numpy() == pytest.approx(counted, abs=0.01)
 
 
-def test_mentornet_without_verdicts_uses_its_predefined_mentor(caplog):
+def test_mentornet_without_given_labels_uses_its_predefined_mentor(caplog):
     assert not on_clusters("mentornet", given=None, epochs=2)[2].learned and "predefined" in caplog.text
     run = on_clusters("mentornet", trusted=0, epochs=4, options={"mentor": "predefined"})[1]
     assert run.flagged.mean() == pytest.approx(0.3, abs=0.1) and WRONG[run.flagged].mean() > 0.8

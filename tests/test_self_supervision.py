@@ -101,9 +101,7 @@ def test_moco_averages_queues_and_shuffles():
 
         def after_train(self):
             moco, order = self.learn.mo_co, (torch.arange(16) % 4).argsort(stable=True)
-            x = torch.randn(8, 3, 8, 8).repeat(
-                2, 1, 1, 1
-            )  # unshuffled, each image and its twin share a group
+            x = torch.randn(8, 3, 8, 8).repeat(2, 1, 1, 1)  # unshuffled, each shares a group with its copy
             assert not torch.allclose(*moco._keys(x, 4, order).chunk(2), atol=1e-2)
             assert_close(moco._keys(x, 1, order), moco.key_network(x))  # each key comes back to its own row
 

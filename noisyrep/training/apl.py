@@ -30,6 +30,8 @@ _PASSIVE = {"rce": -LOG_ZERO, "mae": 1.0}
 class APLLoss(ClassLoss):
     "An active plus a passive loss. The defaults are for CIFAR-10; CIFAR-100 has the weights 10 and 0.1."
 
+    stored_name = "APLLoss"
+
     def __init__(
         self,
         alpha: float = 1.0,  # the weight of the active loss
@@ -57,6 +59,7 @@ class APLLoss(ClassLoss):
 class APL(LossMethod):
     "Training by an active and a passive loss."
 
+    stored_name = "APL"
     module, recipe = APLLoss, replace(SCE.recipe, optimiser="adam", lr=1e-3, weight_decay=0)
     for_many_classes: ClassVar[Mapping[str, Any]] = {"alpha": 10.0, "beta": 0.1}
 

@@ -18,14 +18,17 @@ from .stateful import StatefulMethod, require_floats
 def _tensors(model: nn.Module) -> list[Tensor]:
     return [*model.parameters(), *model.buffers()]
 
-
+# %% ../../nbs/07_methods/44_averaging.ipynb #4e1555e7
 @torch.no_grad()
 def follow(average: nn.Module, model: nn.Module, decay: float) -> None:
     "Move an average towards a model."
     for slow, fast in zip(_tensors(average), _tensors(model), strict=True):
-        slow.copy_(fast) if not slow.is_floating_point() else slow.lerp_(fast, 1 - decay)
+        if slow.is_floating_point():
+            slow.lerp_(fast, 1 - decay)
+        else:
+            slow.copy_(fast)
 
-
+# %% ../../nbs/07_methods/44_averaging.ipynb #37026bdd
 @torch.no_grad()
 def swap(first: nn.Module, second: nn.Module) -> None:
     "Exchange the weights of two models of one shape."

@@ -17,6 +17,8 @@ from .ce import ClassLoss, LossMethod, at
 class BootstrapLoss(ClassLoss):
     "Cross-entropy against a blend of the label and the prediction."
 
+    stored_name = "BootstrapLoss"
+
     def __init__(
         self,
         beta: float | None = None,  # the label's share; by default 0.8 if hard, and 0.95 if soft
@@ -35,6 +37,7 @@ class BootstrapLoss(ClassLoss):
 class Bootstrap(LossMethod):
     "Training by the bootstrapped loss."
 
+    stored_name = "Bootstrap"
     module = BootstrapLoss
 
     @dataclass(frozen=True)

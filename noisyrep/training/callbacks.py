@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..base.progress import quiet_imports
+from ..base.progress import log, progress, quiet_imports
 from ..base.ranks import from_first, total, world_size
 from .state import copy_state, load_weights
 
@@ -38,7 +38,7 @@ def _reseed(device: torch.device, *numbers: int) -> None:
         with torch.cuda.device(device):
             torch.cuda.manual_seed(seed)
 
-
+# %% ../../nbs/06_training/04_callbacks.ipynb #677dc657
 @contextmanager
 def own_randomness(device: torch.device, seed: int) -> Iterator[None]:
     "Seed the global generators for a block, and leave them as they were."
@@ -51,7 +51,7 @@ def own_randomness(device: torch.device, seed: int) -> Iterator[None]:
         random.setstate(python)
         np.random.set_state(numpy)
 
-
+# %% ../../nbs/06_training/04_callbacks.ipynb #692bb17a
 class _Numbering(Callback):
     order = -100
 
@@ -79,16 +79,60 @@ class _MeanLoss(Metric):
     def value(self) -> Tensor | float:
         return self.total / self.count if self.count else 0.0
 
+# %% ../../nbs/06_training/04_callbacks.ipynb #01d53085
+class StopOnNaN(Callback):
+    "Ends the run if a loss or a weight is not finite. `fault` then says which."
+
+    order, fault = 999, ""
+
+    def _stop_unless(self, fine: Tensor | bool, fault: str) -> None:
+        if total(torch.tensor(int(not fine))):  # all ranks stop together
+            self.fault = fault
+            raise CancelFitException
+
+    def after_batch(self) -> None:
+        learn = self.learn
+        if learn.training and (learn.loss.is_cpu or learn.iter % 50 == 0):  # a look makes a GPU wait
+            fine = math.isfinite(learn.recorder.smooth_loss.value)
+            self._stop_unless(fine, f"the loss was NaN or infinite by batch {learn.iter + 1}")
+
+    def after_train(self) -> None:
+        finite = [each.isfinite().all() for each in self.learn.model.parameters() if each.requires_grad]
+        fine = math.isfinite(self.learn.recorder.smooth_loss.value) and torch.stack(finite).all()
+        self._stop_unless(fine, "the loss or the weights became NaN or infinite")
+
+    def after_validate(self) -> None:
+        loss = self.learn.recorder.loss.value
+        self._stop_unless(loss is None or math.isfinite(loss), "the validation loss was NaN or infinite")
+
+    def after_fit(self) -> None:
+        learn = self.learn
+        if not self.fault and not math.isfinite(learn.recorder.smooth_loss.value + learn.loss.detach()):
+            self.fault = "the loss was NaN or infinite"
+
+# %% ../../nbs/06_training/04_callbacks.ipynb #02b716b6
+def _log_row(learn: Learner, seconds: float) -> dict[str, Any]:
+    measured = zip(learn.recorder.metric_names[1:], learn.recorder.log[1:], strict=False)
+    row = {"epoch": learn.epoch + 1, "lr": learn.opt.hypers[-1]["lr"]}
+    row |= {name: float(value) for name, value in measured if value is not None} | learn.row
+    row["train_loss"] = float(total(torch.tensor(row["train_loss"], dtype=torch.float64))) / world_size()
+    return from_first(lambda: row | {"seconds": seconds})
+
+# %% ../../nbs/06_training/04_callbacks.ipynb #f3cde362
+def _last_is_best(rows: list[dict[str, Any]], keep: str) -> bool:
+    end, _, column = ("min valid_loss" if keep == "best" else keep).partition(" ")
+    scores = [row.get(column, 0) * (1 if end == "max" else -1) for row in rows]
+    return bool(np.nan_to_num(scores, nan=-math.inf).argmax() == len(rows) - 1)
+
 # %% ../../nbs/06_training/04_callbacks.ipynb #e6000e36
 class Journal(Callback):
     "Keeps the log and the latest good snapshot, and hands each snapshot to `store`."
 
     order = 1000  # after the callbacks that add to the log
 
-    def __init__(self, keep: str, store: Callable[[dict[str, Any]], None], bar: Any) -> None:
-        self.keep, self.store, self.bar, self.shown = keep, store, bar, 0
+    def __init__(self, keep: str, store: Callable[[dict[str, Any]], None]) -> None:
+        self.keep, self.store, self.started, self.unrecorded = keep, store, 0.0, False
         self.snapshot: dict[str, Any] = {"log": [], "kept": 0, "best": None, "finished": False}
-        self.fault, self.started, self.unrecorded = "", 0.0, False
 
     def _stateful(self) -> dict[str, Any]:
         learn = self.learn
@@ -114,108 +158,79 @@ class Journal(Callback):
                     state[name] = torch.empty_like(weights, dtype=value.dtype).copy_(value)
         self.snapshot = snapshot
 
-    def _stop_unless(self, fine: Tensor | bool, fault: str) -> None:
-        if total(torch.tensor(int(not fine))):  # all ranks stop together
-            self.fault, self.unrecorded = fault, False
-            raise CancelFitException
+    def _record(self, finished: bool) -> None:
+        rows = [*self.snapshot["log"], _log_row(self.learn, time.perf_counter() - self.started)]
+        kept: dict[str, Any] = {}
+        if self.keep == "last":
+            kept = {"kept": rows[-1]["epoch"]}
+        elif _last_is_best(rows, self.keep):
+            kept = {"kept": rows[-1]["epoch"], "best": copy_state(self.learn.model.state_dict())}
+        self.unrecorded = False
+        self.take(log=rows, finished=finished, **kept)
+
+    def before_epoch(self) -> None:
+        self.started, self.learn.row = time.perf_counter(), {}
+        self.learn.recorder.smooth_loss.reset()
+
+    def after_validate(self) -> None:
+        self.unrecorded = True
+
+    def after_epoch(self) -> None:
+        self._record(finished=self.learn.epoch + 1 == self.learn.n_epoch)
+
+    def after_fit(self) -> None:
+        if self.unrecorded:  # another callback ended the run early
+            self._record(finished=True)
+
+# %% ../../nbs/06_training/04_callbacks.ipynb #4be54bdd
+class _ShowProgress(Callback):
+    order = 1001
+
+    def __init__(self, bar: Any, journal: Journal) -> None:
+        self.bar, self.source, self.shown = bar, journal, 0
 
     def _show(self, share: float) -> None:
-        "A method may change the number of batches in an epoch. The bar counts those of the plain loader."
         position = int(share * len(self.learn.dls.train))
         self.bar.update(position - self.shown)
         self.shown = position
 
-    def before_epoch(self) -> None:
-        self.started, self.shown, self.learn.row = time.perf_counter(), 0, {}
-        self.learn.recorder.smooth_loss.reset()
-
     def after_batch(self) -> None:
         if self.learn.training:
             self._show((self.learn.iter + 1) / self.learn.n_iter)
-            if self.learn.loss.is_cpu or self.learn.iter % 50 == 0:  # a look makes a GPU wait
-                fine = math.isfinite(self.learn.recorder.smooth_loss.value)
-                self._stop_unless(fine, f"the loss was NaN or infinite by batch {self.learn.iter + 1}")
 
     def after_train(self) -> None:
         self._show(1)
-        tensors = [each for each in self.learn.model.parameters() if each.requires_grad]
-        fine = (
-            math.isfinite(self.learn.recorder.smooth_loss.value)
-            and torch.stack([each.isfinite().all() for each in tensors]).all()
-        )
-        self._stop_unless(fine, "the loss or the weights became NaN or infinite")
-
-    def after_validate(self) -> None:
-        loss = self.learn.recorder.loss.value
-        self._stop_unless(loss is None or math.isfinite(loss), "the validation loss was NaN or infinite")
-        self.unrecorded = True
-
-    def record(self, finished: bool) -> None:
-        "Log the epoch that has just ended, and make its snapshot."
-        learn, log = self.learn, self.snapshot["log"]
-        measured = zip(learn.recorder.metric_names[1:], learn.recorder.log[1:], strict=False)
-        row = {"epoch": learn.epoch + 1, "lr": learn.opt.hypers[-1]["lr"]}
-        row |= {name: float(value) for name, value in measured if value is not None} | learn.row
-        row["train_loss"] = float(total(torch.tensor(row["train_loss"], dtype=torch.float64))) / world_size()
-        row = from_first(lambda: row | {"seconds": time.perf_counter() - self.started})
-        changes: dict[str, Any] = {"log": [*log, row], "finished": finished}
-        end, _, column = ("min valid_loss" if self.keep == "best" else self.keep).partition(" ")
-        scores = [each.get(column, 0) * (1 if end == "max" else -1) for each in changes["log"]]
-        if self.keep == "last":
-            changes["kept"] = row["epoch"]
-        elif np.nan_to_num(scores, nan=-math.inf).argmax() == len(log):
-            changes |= {"kept": row["epoch"], "best": copy_state(learn.model.state_dict())}
-        self.unrecorded = False
-        self.take(**changes)
-        self.bar.set_postfix(
-            {name: row[name] for name in row if name.endswith(("epoch", "loss"))}, refresh=False
-        )
 
     def after_epoch(self) -> None:
-        self.record(finished=self.learn.epoch + 1 == self.learn.n_epoch)
-
-    def after_fit(self) -> None:
-        if self.unrecorded:  # another callback ended the run early
-            self.record(finished=True)
-        elif not self.fault and not math.isfinite(
-            self.learn.recorder.smooth_loss.value + self.learn.loss.detach()
-        ):
-            self.fault = "the loss was NaN or infinite"
+        row, self.shown = self.source.snapshot["log"][-1], 0
+        losses = {name: row[name] for name in row if name.endswith(("epoch", "loss"))}
+        self.bar.set_postfix(losses, refresh=False)
 
 # %% ../../nbs/06_training/04_callbacks.ipynb #85b99de3
 class _Rate(Callback):
-    "Sets the learning rate. fastai's scheduler is in a module whose import changes pandas' options."
-
     order, run_valid = 60, False
 
     def __init__(self, rate: Callable[[float], float]) -> None:
         self.rate_at, self.last_rate = rate, math.nan
 
     def before_batch(self) -> None:
-        if (
-            rate := self.rate_at(self.learn.pct_train)
-        ) != self.last_rate:  # else another callback's rate stands
+        rate = self.rate_at(self.learn.pct_train)
+        if rate != self.last_rate:  # else another callback's rate stands
             self.last_rate = rate
             for group in self.learn.opt.opt.param_groups:
                 group["lr"] = rate
 
-
+# %% ../../nbs/06_training/04_callbacks.ipynb #2d608d82
 class _Learner(Learner):
-    "Calls only the callbacks that have the event. fastai's own search is slow beside a small network's step."
-
     def __call__(self, event_name: str | list[str]) -> None:
         if not isinstance(event_name, str) or event_name == "after_fit":
             return super().__call__(event_name)
         for each in sorted(self.cbs.items, key=lambda each: each.order):
-            kind = type(each)
-            if (
-                hasattr(kind, event_name)
-                or event_name in vars(each)
-                or kind.__call__ is not Callback.__call__
-            ):
+            has_event = hasattr(type(each), event_name) or event_name in vars(each)
+            if has_event or type(each).__call__ is not Callback.__call__:
                 each(event_name)
 
-
+# %% ../../nbs/06_training/04_callbacks.ipynb #be689dd5
 def make_learner(
     model: nn.Module,
     loaders: tuple[Any, Any],  # of training and validation batches
@@ -235,12 +250,22 @@ def make_learner(
     learn.opt, learn.logger = OptimWrapper(opt=optimiser), lambda _: None
     return learn
 
-
+# %% ../../nbs/06_training/04_callbacks.ipynb #c1a1c7e2
 def metric_name(metric: Any) -> str:
     "A metric's column in the log."
     return mk_metric(metric).name
 
-
-def carry_on(learn: Learner, epochs: int, seed: int) -> None:
-    "Run the epochs that the learner's journal lacks."
-    learn.fit(epochs, learn.opt.hypers[-1]["lr"], cbs=_Numbering(seed, len(learn.journal.snapshot["log"])))
+# %% ../../nbs/06_training/04_callbacks.ipynb #42d1f630
+def carry_on(learn: Learner, journal: Journal, stored: dict[str, Any] | None, epochs: int, seed: int) -> None:
+    "Run the epochs that a stored snapshot lacks, or all of them."
+    if stored:
+        journal.restore(stored)
+    else:
+        journal.take()
+    if journal.snapshot["finished"]:
+        return
+    if done := len(journal.snapshot["log"]):
+        log.info(f"Resuming after epoch {done} of {epochs}")
+    with progress((epochs - done) * len(learn.dls.train), "Training", "batches") as bar:
+        own = [_Numbering(seed, done), _ShowProgress(bar, journal)]
+        learn.fit(epochs, learn.opt.hypers[-1]["lr"], cbs=own)

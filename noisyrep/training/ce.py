@@ -21,7 +21,7 @@ def at(values: Tensor, labels: Tensor) -> Tensor:
     "Each row's value in the column of its label."
     return values.gather(1, labels[:, None])[:, 0]
 
-
+# %% ../../nbs/07_methods/08_ce.ipynb #23d4f714
 def log_probabilities(logits: Tensor, labels: Tensor) -> Tensor:
     "The log-softmax in at least 32 bits, after a check of the shapes."
     if logits.ndim != 2 or labels.shape != logits.shape[:1] or labels.is_floating_point():
@@ -58,6 +58,8 @@ class ClassLoss(nn.Module):
 # %% ../../nbs/07_methods/08_ce.ipynb #baae9380
 class CELoss(ClassLoss):
     "Cross-entropy."
+
+    stored_name = "CELoss"
 
     def each(self, log_p: Tensor, labels: Tensor) -> Tensor:
         return -at(log_p, labels)

@@ -9,7 +9,6 @@ from __future__ import annotations
 __all__ = ['train_classifier', 'tune_on_trusted']
 
 # %% ../../nbs/07_methods/56_classifier.ipynb #4212a452
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,14 +16,14 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from ..base.device import pick_device
 from ..base.errors import InputError
 from ..base.ranks import own_device
 from ..data.labelled import Labelled, first_tensor
-from ..theory.tools import Mask, as_count
+from ..theory.tools import Ints, Mask, as_count
 from .callbacks import Callback, own_randomness
 from .hardware import best_precision, channels_last
 from .loop import Trained, train
@@ -32,40 +31,51 @@ from .method import Ensemble, Method, Recipe, members
 from .names import find_method
 from .paths import LearningPath, balanced_rows
 from .regulariser import StructureRegulariser
+from .state import weights_digest
 
-# %% ../../nbs/07_methods/56_classifier.ipynb #bd21734a
-def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
-    "The share of rows whose largest logit is at the label."
-    return (logits.argmax(1) == labels).float().mean()
+# %% ../../nbs/07_methods/56_classifier.ipynb #23ba7672
+def _count_classes(labels: NDArray[Any], n_classes: int | None) -> int:
+    if labels.ndim != 1 or labels.dtype.kind not in "iu" or labels.min() < 0:
+        raise InputError(
+            "The labels must be whole numbers from 0, one for each example. Leave out unlabelled ones."
+        )
+    least = int(labels.max()) + 1
+    return least if n_classes is None else as_count(n_classes, "n_classes", least)
 
-
-_PRETRAINED = Recipe(lr=1e-3, batch_size=256, weight_decay=0, optimiser="adam")
-
-
-def _as_one(networks: Sequence[nn.Module]) -> nn.Module:
-    return Ensemble(networks) if len(networks) > 1 else networks[0]
-
-
+# %% ../../nbs/07_methods/56_classifier.ipynb #160c959a
 def _trusted(verified: ArrayLike | None, count: int) -> Mask:
     mask = np.zeros(count, bool) if verified is None else np.array(verified)
     if mask.dtype != bool or mask.shape != (count,):
         raise InputError(f"verified must be true or false for each of the {count:,} examples.")
     return mask
 
-
+# %% ../../nbs/07_methods/56_classifier.ipynb #5f989ce9
 def _given(given: ArrayLike, count: int, n_classes: int) -> Tensor:
     labels = np.asarray(given)
-    if (
-        labels.shape != (count,)
-        or labels.dtype.kind not in "iu"
-        or not -1 <= labels.min() <= labels.max() < n_classes
-    ):
+    whole = labels.shape == (count,) and labels.dtype.kind in "iu"
+    if not (whole and -1 <= labels.min() <= labels.max() < n_classes):
         raise InputError(
             f"given must be a class from 0 to {n_classes - 1}, or -1, for each of the {count:,} examples."
         )
     return torch.from_numpy(labels.astype(np.int64))
 
+# %% ../../nbs/07_methods/56_classifier.ipynb #b267f6dd
+def _flags(doubted: Tensor | None, rows: Ints, trusted: Mask) -> Mask | None:
+    if doubted is None:
+        return None
+    return np.isin(np.arange(len(trusted)), rows[doubted.numpy(force=True)]) & ~trusted
 
+# %% ../../nbs/07_methods/56_classifier.ipynb #362e147f
+_PRETRAINED = Recipe(lr=1e-3, batch_size=256, weight_decay=0, optimiser="adam")
+
+
+def _changed(recipe: Recipe, drops: Any, optimiser: Any, lr: Any, batch_size: Any, decay: Any) -> Recipe:
+    changes = {"optimiser": optimiser, "lr": lr, "batch_size": batch_size, "weight_decay": decay}
+    if drops is not None:
+        recipe = replace(recipe, drops=tuple(drops), decay=1.0, shape=None)
+    return replace(recipe, **{name: value for name, value in changes.items() if value is not None})
+
+# %% ../../nbs/07_methods/56_classifier.ipynb #4c2f8e98
 class _Clip(Callback):
     def __init__(self, norm: float) -> None:
         self.largest = norm
@@ -73,7 +83,12 @@ class _Clip(Callback):
     def before_step(self) -> None:
         nn.utils.clip_grad_norm_(self.learn.opt.opt.param_groups[0]["params"], self.largest)
 
+# %% ../../nbs/07_methods/56_classifier.ipynb #9beba58c
+def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
+    "The share of rows whose largest logit is at the label."
+    return (logits.argmax(1) == labels).float().mean()
 
+# %% ../../nbs/07_methods/56_classifier.ipynb #4680b29e
 def _fit(
     model: nn.Module, method: Method, recipe: Recipe, data: Any, valid: Any, epochs: int, **rest: Any
 ) -> Trained:
@@ -99,6 +114,42 @@ def _fit(
         **rest,
     )
 
+# %% ../../nbs/07_methods/56_classifier.ipynb #6a0b0b7e
+def _networks(build: Callable[[int], nn.Module], method: Method, name: object, seed: int) -> list[nn.Module]:
+    with own_randomness(torch.device("cpu"), as_count(seed, "seed", 0)):
+        networks = [build(method.n_classes) for _ in range(method.n_networks)]
+    if len({id(network) for network in networks}) < len(networks):
+        raise InputError(
+            f"{name} needs two networks, and got the same one twice. Build a new one at each call."
+        )
+    return networks
+
+# %% ../../nbs/07_methods/56_classifier.ipynb #cfb6746f
+def _as_one(networks: Sequence[nn.Module]) -> nn.Module:
+    return Ensemble(networks) if len(networks) > 1 else networks[0]
+
+# %% ../../nbs/07_methods/56_classifier.ipynb #e834d47c
+def _regulariser(choice: object, course: LearningPath, method: Method, name: object) -> StructureRegulariser:
+    if course.frozen:
+        raise InputError("The regulariser shapes the body, which this path freezes. Use scratch or finetune.")
+    if method.n_networks > 1 or not method.plain_batches:
+        raise InputError(
+            f"The regulariser works on one network and its plain batches, so not with {name}. "
+            "Use a loss, such as gce."
+        )
+    return choice if isinstance(choice, StructureRegulariser) else StructureRegulariser()
+
+# %% ../../nbs/07_methods/56_classifier.ipynb #c30435cb
+def _check(network: object, regulariser: object) -> None:
+    if isinstance(network, nn.Module):
+        raise InputError(
+            "network must build a network, as some methods need two: lambda k: make_network('cnn', k)."
+        )
+    if not isinstance(regulariser, StructureRegulariser | bool | np.bool_ | None):
+        raise InputError(
+            "regulariser must be True, False or a StructureRegulariser, which takes the settings."
+        )
+
 # %% ../../nbs/07_methods/56_classifier.ipynb #cdcf01c1
 def train_classifier(
     network: Callable[[int], nn.Module],  # builds one network for a number of classes; is called under `seed`
@@ -109,8 +160,7 @@ def train_classifier(
     method: str | type[Method] = "ce",  # a name from `noisyrep list methods`, or a class of your own
     options: Mapping[str, Any] | None = None,  # the method's own
     verified: ArrayLike | None = None,  # (n,) true where the label in `data` is trusted
-    given: ArrayLike
-    | None = None,  # (n,) the labels before they were verified, or -1; some methods learn from them
+    given: ArrayLike | None = None,  # (n,) the labels before they were verified, or -1; some methods use them
     n_classes: int | None = None,  # by default the largest label plus one
     out: str | Path | None = None,
     path: str = "scratch",  # or finetune, frozen or cached
@@ -129,60 +179,24 @@ def train_classifier(
     seed: int = 0,
 ) -> Trained:  # its model gives logits; those of two networks are added, and the two are its `members`
     "Train a classifier on labels that may be wrong."
-    if isinstance(network, nn.Module):
-        raise InputError(
-            "network must build a network, as some methods need two: lambda k: make_network('cnn', k)."
-        )
-    if not isinstance(regulariser, StructureRegulariser | bool | np.bool_ | None):
-        raise InputError(
-            "regulariser must be True, False or a StructureRegulariser, which takes the settings."
-        )
-    labels = (examples := Labelled(data)).targets
-    if labels.ndim != 1 or labels.dtype.kind not in "iu" or labels.min() < 0:
-        raise InputError(
-            "The labels must be whole numbers from 0, one for each example. Leave out unlabelled ones."
-        )
-    count = (
-        int(labels.max()) + 1
-        if n_classes is None
-        else as_count(n_classes, "n_classes", int(labels.max()) + 1)
-    )
+    _check(network, regulariser)
+    count = _count_classes(labels := (examples := Labelled(data)).targets, n_classes)
     trusted, rows = _trusted(verified, len(labels)), np.arange(len(labels))
     if down_sample:
         examples = examples.take(rows := balanced_rows(labels, trusted, count, seed))
-    chosen, name = (
-        find_method(method)(count, trusted[rows], **(options or {})),
-        getattr(method, "__name__", method),
-    )
+    name = getattr(method, "__name__", method)
+    chosen = find_method(method)(count, trusted[rows], **(options or {}))
     if chosen.needs_trusted and not trusted.any():
         raise InputError(f"{name} needs trusted labels, and has none. Pass some, or use another method.")
     if given is not None:
         chosen.given = _given(given, len(labels), count)[rows]
-    changes: dict[str, Any] = {"optimiser": optimiser, "lr": lr, "batch_size": batch_size}
-    changes |= {"weight_decay": weight_decay} | (
-        {} if drops is None else {"drops": tuple(drops), "decay": 1.0, "shape": None}
-    )
     usual = chosen.recipe_for(count) if path == "scratch" else _PRETRAINED
-    recipe = replace(usual, **{name: value for name, value in changes.items() if value is not None})
-    with own_randomness(torch.device("cpu"), as_count(seed, "seed", 0)):
-        networks = [network(count) for _ in range(chosen.n_networks)]
-    if len({id(network) for network in networks}) < len(networks):
-        raise InputError(
-            f"{name} needs two networks, and got the same one twice. Build a new one at each call."
-        )
+    recipe = _changed(usual, drops, optimiser, lr, batch_size, weight_decay)
+    networks = _networks(network, chosen, name, seed)
     course, data = LearningPath(path, encoder, networks), (examples.source, examples.targets)
     callbacks = [course, *callbacks]
     if regulariser:
-        if course.frozen:
-            raise InputError(
-                "The regulariser shapes the body, which this path freezes. Use scratch or finetune."
-            )
-        if chosen.n_networks > 1 or not chosen.plain_batches:
-            raise InputError(
-                f"The regulariser works on one network and its plain batches, so not with {name}. "
-                "Use a loss, such as gce."
-            )
-        own = regulariser if isinstance(regulariser, StructureRegulariser) else StructureRegulariser()
+        own = _regulariser(regulariser, course, chosen, name)
         callbacks.append(own._adapted(torch.tensor(rows), len(labels), encoder))
     if path == "cached":
         place = own_device(pick_device(device))
@@ -190,13 +204,9 @@ def train_classifier(
     rest = {"out": out, "keep": keep, "callbacks": callbacks, "precision": precision, "device": device}
     with course.held():
         model = _as_one(course.heads() if path == "cached" else networks)
-        trained = _fit(
-            model, chosen, recipe, data, valid, epochs, drop_last=bool(regulariser), seed=seed, **rest
-        )
-    flagged = None
-    if (doubted := chosen.flagged()) is not None:
-        flagged = np.isin(np.arange(len(labels)), rows[doubted.numpy(force=True)]) & ~trusted
-    return replace(trained, model=_as_one(networks).to(first_tensor(model).device).eval(), flagged=flagged)
+        run = _fit(model, chosen, recipe, data, valid, epochs, drop_last=bool(regulariser), seed=seed, **rest)
+    whole = _as_one(networks).to(first_tensor(model).device).eval()
+    return replace(run, model=whole, flagged=_flags(chosen.flagged(), rows, trusted))
 
 # %% ../../nbs/07_methods/56_classifier.ipynb #bb9173f5
 class _EachAlone(Method):
@@ -204,8 +214,7 @@ class _EachAlone(Method):
 
     def __init__(self, model: nn.Module, count: int) -> None:
         super().__init__(0, np.ones(count, bool))
-        weights = (each.float().numpy(force=True).tobytes() for each in model.parameters())
-        self.start = hashlib.sha256(b"".join(weights)).hexdigest()
+        self.start = weights_digest(torch.cat([each.detach().flatten() for each in model.parameters()]))
 
     def settings(self) -> dict[str, Any]:
         return {"the starting weights": self.start}

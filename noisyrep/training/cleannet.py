@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..models.representation import represent
 from .method import Share
-from .stateful import TwoStages, on_the_side, unvouched
+from .stateful import TwoStages, of_untrusted_classes, on_first_rank
 
 # %% ../../nbs/07_methods/50_cleannet.ipynb #ba133880
 def references(features: Tensor, count: int = 32) -> Tensor:
@@ -29,14 +29,11 @@ def references(features: Tensor, count: int = 32) -> Tensor:
     return centres
 
 # %% ../../nbs/07_methods/50_cleannet.ipynb #ea99ff24
-_MARGIN = 0.1
-
-
 def _tanh_layers(*sizes: int) -> nn.Module:
     layers = [nn.Linear(before, after) for before, after in pairwise(sizes)]
     return nn.Sequential(*(part for layer in layers for part in (layer, nn.Tanh())))
 
-
+# %% ../../nbs/07_methods/50_cleannet.ipynb #d3723378
 class Matcher(nn.Module):
     "The class encoder and the autoencoder."
 
@@ -51,15 +48,18 @@ class Matcher(nn.Module):
         hidden = self.reader(centres)
         return self.pooled((self.attention(hidden) * hidden).sum(1))
 
+# %% ../../nbs/07_methods/50_cleannet.ipynb #5392fe7e
+_MARGIN = 0.1
 
-def matching_losses(cosines: Tensor, verdicts: Tensor) -> Tensor:
-    "The (n,) losses, for verdicts of 1 (right), 0 (wrong) and -1 (not verified)."
+
+def matching_losses(cosines: Tensor, status: Tensor) -> Tensor:
+    "The (n,) losses, for a status of 1 (right), 0 (wrong) and -1 (not verified)."
     unverified = 0.1 * (1 - cosines) * (cosines >= _MARGIN)
-    verified = torch.where(verdicts > 0, 1 - cosines, 5 * (cosines - _MARGIN).clamp(min=0))
-    return torch.where(verdicts < 0, unverified, verified)
+    verified = torch.where(status > 0, 1 - cosines, 5 * (cosines - _MARGIN).clamp(min=0))
+    return torch.where(status < 0, unverified, verified)
 
 # %% ../../nbs/07_methods/50_cleannet.ipynb #5ca81192
-def likeness(
+def label_cosines(
     features: Tensor, labels: Tensor, given: Tensor, trusted: Tensor, n_classes: int, steps: int
 ) -> Tensor:
     "Fit a matcher, and return each example's cosine with its label. `trusted` is a mask on the CPU."
@@ -67,30 +67,29 @@ def likeness(
     centres = torch.stack([references(features[labels == k]) for k in range(n_classes)])
     sgd = torch.optim.SGD(matcher.parameters(), lr=0.01, momentum=0.9)
     pools = [(mask if mask.any() else ~mask).nonzero()[:, 0] for mask in (trusted, ~trusted)]
-    verdicts = torch.tensor([1] * 16 + [0] * 16 + [-1] * 32, device=device)
+    status = torch.tensor([1] * 16 + [0] * 16 + [-1] * 32, device=device)
     for _ in range(steps):
         rows = torch.cat([pool[torch.randint(len(pool), (32,))] for pool in pools]).to(device)
         true, was = labels[rows], given[rows]
         other = (true + torch.randint(1, max(2, n_classes), (64,), device=device)) % n_classes
-        paired = torch.where(verdicts == 0, torch.where((was >= 0) & (was != true), was, other), true)
+        paired = torch.where(status == 0, torch.where((was >= 0) & (was != true), was, other), true)
         classes, places = paired.unique(return_inverse=True)
         codes = matcher.encoder(features[rows])
         cosines = torch.cosine_similarity(codes, matcher.of_classes(centres[classes])[places])
         error = (matcher.decoder(codes) - features[rows]).square().sum(1)
-        (matching_losses(cosines, verdicts) + 0.1 * error).mean().backward()
+        (matching_losses(cosines, status) + 0.1 * error).mean().backward()
         sgd.step()
         sgd.zero_grad()
     with torch.no_grad():
-        of_classes, parts = (
-            matcher.of_classes(centres),
-            zip(features.split(4096), labels.split(4096), strict=True),
-        )
+        of_classes = matcher.of_classes(centres)
+        parts = zip(features.split(4096), labels.split(4096), strict=True)
         return torch.cat([torch.cosine_similarity(matcher.encoder(x), of_classes[y]) for x, y in parts])
 
 # %% ../../nbs/07_methods/50_cleannet.ipynb #7fe56453
 class CleanNet(TwoStages):
     "Training with weights that say how well each example matches its label."
 
+    stored_name = "CleanNet"
     needs_trusted = True
 
     @dataclass(frozen=True)
@@ -100,7 +99,7 @@ class CleanNet(TwoStages):
 
     def set_up(self) -> None:
         super().set_up()
-        self.believed = self.trusted | unvouched(self)
+        self.believed = self.trusted | of_untrusted_classes(self)
         self.memory["cosines"] = torch.ones(len(self.labels), device=self.labels.device)
 
     def _cosines(self) -> Tensor:
@@ -110,10 +109,10 @@ class CleanNet(TwoStages):
         features = features.to(self.labels.device)
         of_run = self.learn.n_epoch * len(self.learn.dls.train)
         steps = max(of_run // 5, min(of_run, self.options.matcher_steps))
-        return likeness(features, self.labels, self.given, self.trusted, self.n_classes, steps)
+        return label_cosines(features, self.labels, self.given, self.trusted, self.n_classes, steps)
 
     def conclude(self) -> None:
-        self.memory["cosines"].copy_(on_the_side(self, self._cosines).masked_fill(self.believed, 1))
+        self.memory["cosines"].copy_(on_first_rank(self, self._cosines).masked_fill(self.believed, 1))
 
     def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         weights = self.memory["cosines"][self.learn.dl.rows].clamp(min=0)

@@ -22,6 +22,7 @@ from ..ssl.joining import joined, norm_in_groups, norm_over_ranks, own_rows, who
 from ..theory.tools import as_count, as_rate
 from .callbacks import Callback
 from .hardware import autocast
+from .identity import stored_name
 from .schedules import cosine_schedule
 from .state import load_weights
 
@@ -44,6 +45,8 @@ class Viewing(Callback):
 class SimCLR(Viewing):
     "Chen et al. (2020), with the settings of Cheng et al."
 
+    stored_name = "SimCLR"
+
     def __init__(self, temperature: float = 0.5) -> None:
         self.temperature, self.norm = temperature, ExitStack()
 
@@ -52,7 +55,7 @@ class SimCLR(Viewing):
         return {"optimiser": "adam", "lr": 1e-3, "weight_decay": 1e-6, "batch_size": 512, "schedule": None}
 
     def settings(self) -> dict[str, Any]:
-        return {"method": type(self).__name__, "temperature": self.temperature}
+        return {"method": stored_name(self), "temperature": self.temperature}
 
     def before_batch(self) -> None:
         self.learn.xb = tuple(self.two_views(self.learn.xb[0]))
@@ -70,9 +73,11 @@ def _group_order(count: int, groups: int) -> Tensor:
     "Row i belongs to group i % groups. This order puts each group together."
     return (torch.arange(count) % groups).argsort(stable=True)
 
-
+# %% ../../nbs/06_training/14_contrast.ipynb #01102431
 class MoCo(SimCLR):
     "He et al. (2020)."
+
+    stored_name = "MoCo"
 
     def __init__(
         self, temperature: float = 0.1, momentum: float = 0.99, queue: int = 4096, groups: int = 8

@@ -29,6 +29,7 @@ def _floored(log_p: Tensor) -> Tensor:
 class CORESLoss(ClassLoss):
     "Cross-entropy with a reward for confidence. Its three settings are attributes, for a schedule to change."
 
+    stored_name = "CORESLoss"
     prior: Tensor | None
 
     def __init__(
@@ -68,6 +69,7 @@ class CORESLoss(ClassLoss):
 class CORES(StatefulMethod):
     "Training with a reward for confidence and a sieve."
 
+    stored_name = "CORES"
     recipe = Recipe(lr=0.1, batch_size=64, weight_decay=0, drops=(0.5,), optimiser="plain-sgd")
     per_row = ("kept",)
 

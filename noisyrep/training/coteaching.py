@@ -22,28 +22,29 @@ def smallest(losses: Tensor, share: float, pool: Tensor | None = None) -> Tensor
     places = losses.detach().masked_fill(~pool, torch.inf).argsort(stable=True).argsort()
     return places < (share * pool.sum(-1, keepdim=True) + 1e-4).floor().clamp(min=1)
 
-
+# %% ../../nbs/07_methods/28_coteaching.ipynb #066e3893
 def mean_of(losses: Tensor, kept: Tensor) -> Tensor:
     "The mean of the kept losses, along the last axis."
     return (losses * kept).sum(-1) / kept.sum(-1)
 
-
+# %% ../../nbs/07_methods/28_coteaching.ipynb #8f228e4a
 def both_losses(logits: Tensor, labels: Tensor) -> Tensor:
     "The (2, n) cross-entropies, from (2, n, k) logits."
     return torch.stack([nn.functional.cross_entropy(own, labels, reduction="none") for own in logits])
 
 # %% ../../nbs/07_methods/28_coteaching.ipynb #b96183c2
 def confident_noise_rate(p: Tensor, labels: Tensor) -> Tensor:
-    "The share of wrong labels, judged from (n, k) predictions."
+    "The share of wrong labels, estimated from (n, k) predictions."
     means = [p[labels == k, k].mean() for k in range(p.shape[1])]  # NaN without examples: never reached
     confident = p >= torch.stack(means) - 1e-6
-    classes, judged = (p * confident).argmax(1), confident.any(1)
-    return (judged & (classes != labels)).sum() / judged.sum().clamp(min=1)
+    classes, counted = (p * confident).argmax(1), confident.any(1)
+    return (counted & (classes != labels)).sum() / counted.sum().clamp(min=1)
 
 # %% ../../nbs/07_methods/28_coteaching.ipynb #52389d11
 class Coteaching(StatefulMethod):
     "Two networks, each trained on the other's small losses."
 
+    stored_name = "Coteaching"
     n_networks, plain_batches, per_row = 2, False, ("kept",)
     shortest_ramp = 50  # steps
     recipe = Recipe(1e-3, 128, weight_decay=0, optimiser="adam", shape=lambda done: 1 - rise(done - 0.4, 0.6))

@@ -25,6 +25,7 @@ def disagreement(logits: Tensor) -> Tensor:
 class CoteachingPlus(Coteaching):
     "Co-teaching on the examples that the networks disagree about."
 
+    stored_name = "CoteachingPlus"
     for_many_classes: ClassVar[Mapping[str, Any]] = {"warm_up": 5 / 200}
 
     @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from noisyrep.training.dividemix_steps import (
     sharpen,
 )
 from .hardware import autocast, go_apart, own_part
-from .loop import batches_of
+from .loader import batches_of
 from .method import Method, Recipe
 from .stateful import require_floats
 
@@ -46,9 +46,7 @@ class DivideMixOptions:
     penalty: bool = False  # on confidence, during the warm-up
     history: int = 1  # epochs over which the losses are averaged before dividing
     partners_only: bool = False  # unlabelled images are mixed in, and get no loss: Clothing1M and WebVision
-    sample: int | None = (
-        None  # batches in a fresh class-balanced sample, for each epoch and network: Clothing1M
-    )
+    sample: int | None = None  # batches in a fresh balanced sample, for each epoch and network: Clothing1M
     firm_trusted: bool = False  # DwC only: give trusted labels the weight 1, unlike the paper
 
     def __post_init__(self) -> None:
@@ -62,6 +60,59 @@ class DivideMixOptions:
                 "Losses cannot be averaged over epochs that see different samples. Set history=1."
             )
 
+# %% ../../nbs/07_methods/06_dividemix.ipynb #8e5774a2
+def _balanced(labels: Tensor, count: int) -> Tensor:
+    "Up to `count` rows, with no class above its equal share."
+    order, classes = torch.randperm(len(labels)), labels.unique()
+    return torch.cat([order[labels[order] == each][: max(1, count // len(classes))] for each in classes])
+
+# %% ../../nbs/07_methods/06_dividemix.ipynb #cc604ad0
+class _CoDivide(Method):
+    "Two networks, each of which divides the data into labelled and unlabelled rows."
+
+    n_networks = 2
+    Options = DivideMixOptions  # type: ignore[assignment]
+
+    def __init__(self, n_classes: int, trusted: NDArray[np.bool_], **options: Any) -> None:
+        super().__init__(n_classes, trusted, **options)
+        self.doubted = torch.zeros(len(trusted), dtype=torch.bool)
+        self.losses: list[list[Tensor]] = [[], []]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"losses": self.losses, "doubted": self.doubted}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.losses, self.doubted = state["losses"], state.get("doubted", self.doubted)
+
+    def flagged(self) -> Tensor:
+        return self.doubted
+
+    def _rows(self, per_batch: int) -> Tensor:
+        if self.options.sample is None:
+            return torch.arange(len(self.labels))
+        return _balanced(self.labels.cpu(), self.options.sample * per_batch)
+
+    def _weights(self, member: int, rows: Tensor) -> Tensor:
+        "One network's weights for some rows. The ranks share the work, and get the same answer."
+        size, model = self.learn.dls.train.size, self.plain.eval()
+        like, losses = next(model.parameters()), torch.zeros(len(self.labels), device=self.labels.device)
+        batches = rows.split(2 * size if like.is_cpu else 16 * size)[rank() :: world_size()]
+        apart = own_randomness(like.device, self.learn.epoch)  # a data set may draw, unequally on each rank
+        with torch.no_grad(), autocast(like.device, self.learn.precision), apart:
+            for batch, x in zip(batches, self.examples.inputs(batches, like), strict=True):
+                logits = model(x, member).float()
+                losses[batch] = nn.functional.cross_entropy(logits, self.labels[batch], reduction="none")
+        recent = [*self.losses[member], rescaled(total(losses).cpu()[rows])][-self.options.history :]
+        self.losses[member] = recent if self.options.history > 1 else []
+        return from_first(lambda: clean_chance(torch.stack(recent).mean(0)))
+
+    def divide(self, member: int) -> tuple[Tensor, Tensor, Tensor]:
+        "One network's division: the labelled rows, the unlabelled rows, and all rows' weights."
+        rows, weights = self._rows(self.learn.dls.train.size), torch.zeros(len(self.trusted))
+        weights[rows] = self._weights(member, rows)
+        kept = weights[rows] > self.options.threshold
+        return rows[kept], rows[~kept], weights
+
 # %% ../../nbs/07_methods/06_dividemix.ipynb #d22ba7fe
 @dataclass(frozen=True)
 class _Pass:
@@ -70,18 +121,12 @@ class _Pass:
     unlabelled: list[Tensor]  # as many batches, or none
     weights: Tensor | None  # of all rows; none in the warm-up
 
-
+# %% ../../nbs/07_methods/06_dividemix.ipynb #2939a6a7
 def _cycled(rows: Tensor, sizes: list[int]) -> list[Tensor]:
     if not len(rows) or not sizes:
         return []
     rounds = [rows[torch.randperm(len(rows))] for _ in range(math.ceil(sum(sizes) / len(rows)))]
     return list(torch.cat(rounds)[: sum(sizes)].split(sizes))
-
-
-def _balanced(labels: Tensor, count: int) -> Tensor:
-    "Up to `count` rows, with no class above its equal share."
-    order, classes = torch.randperm(len(labels)), labels.unique()
-    return torch.cat([order[labels[order] == each][: max(1, count // len(classes))] for each in classes])
 
 # %% ../../nbs/07_methods/06_dividemix.ipynb #29a899d1
 class _Epoch:
@@ -129,83 +174,38 @@ class _Epoch:
                     yield x, own.member, targets
 
 # %% ../../nbs/07_methods/06_dividemix.ipynb #91f48932
-class DivideMix(Method):
+class DivideMix(_CoDivide):
     "Semi-supervised training, with the labels of high loss set aside."
 
-    n_networks, plain_batches, recipe = 2, False, Recipe(lr=0.02, batch_size=64, drops=(0.5,))
-    Options = DivideMixOptions  # type: ignore[assignment]
-
-    def __init__(self, n_classes: int, trusted: NDArray[np.bool_], **options: Any) -> None:
-        super().__init__(n_classes, trusted, **options)
-        self.doubted = torch.zeros(len(trusted), dtype=torch.bool)
-        self.losses: list[list[Tensor]] = [[], []]
-        self.n_labelled, self.step_in_pass = 0, 0.0
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"losses": self.losses, "doubted": self.doubted}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.losses, self.doubted = state["losses"], state.get("doubted", self.doubted)
-
-    def flagged(self) -> Tensor:
-        return self.doubted
-
-    def _warm_epochs(self) -> int:
-        return max(1, round(self.options.warm_up * self.learn.n_epoch))
-
-    def _rows(self, per_batch: int) -> Tensor:
-        labels = self.learn.dls.train.targets.cpu()
-        if self.options.sample is None:
-            return torch.arange(len(labels))
-        return _balanced(labels, self.options.sample * per_batch)
-
-    def _weights(self, member: int, rows: Tensor) -> Tensor:
-        "One network's weights for some rows. The ranks share the work, and get the same answer."
-        loader, model = self.learn.dls.train, self.learn.model.eval()
-        like, losses = next(model.parameters()), torch.zeros(len(loader.data), device=loader.targets.device)
-        batches = rows.split(2 * loader.size if like.is_cpu else 16 * loader.size)[rank() :: world_size()]
-        apart = own_randomness(
-            like.device, self.learn.epoch
-        )  # a data set may draw, and the ranks read unequal parts
-        with torch.no_grad(), autocast(like.device, self.learn.precision), apart:
-            for batch, x in zip(batches, loader.data.inputs(batches, like), strict=True):
-                logits = model(x, member).float()
-                losses[batch] = nn.functional.cross_entropy(logits, loader.targets[batch], reduction="none")
-        recent = [*self.losses[member], rescaled(total(losses).cpu()[rows])][-self.options.history :]
-        self.losses[member] = recent if self.options.history > 1 else []
-        return from_first(lambda: clean_chance(torch.stack(recent).mean(0)))
-
-    def divide(self, member: int) -> tuple[Tensor, Tensor, Tensor]:
-        "One network's division: the labelled rows, the unlabelled rows, and all rows' weights."
-        rows, weights = self._rows(self.learn.dls.train.size), torch.zeros(len(self.trusted))
-        weights[rows] = self._weights(member, rows)
-        kept = weights[rows] > self.options.threshold
-        return rows[kept], rows[~kept], weights
+    stored_name = "DivideMix"
+    plain_batches, recipe = False, Recipe(lr=0.02, batch_size=64, drops=(0.5,))
+    n_labelled, step_in_pass = 0, 0.0  # of the present batch
 
     def set_up(self) -> None:
         require_floats(self)
 
+    def _warm_epochs(self) -> int:
+        return max(1, round(self.options.warm_up * self.learn.n_epoch))
+
+    def _warm_up_pass(self, member: int) -> _Pass:
+        rows = self._rows(size := 2 * self.learn.dls.train.size)
+        return _Pass(member, batches_of(rows[torch.randperm(len(rows))], size), [], None)
+
+    def _mixed_pass(self, member: int, labelled: Tensor, unlabelled: Tensor, weights: Tensor) -> _Pass:
+        batches = batches_of(labelled[torch.randperm(len(labelled))], self.learn.dls.train.size)
+        partners = _cycled(unlabelled, [len(batch) for batch in batches])
+        return _Pass(member, batches, partners, weights.to(self.labels.device))
+
     def before_train(self) -> None:
-        loader, passes = self.learn.dls.train, []
         if self.learn.epoch < self._warm_epochs():
-            for member in (0, 1):
-                rows = self._rows(2 * loader.size)
-                passes.append(
-                    _Pass(member, batches_of(rows[torch.randperm(len(rows))], 2 * loader.size), [], None)
-                )
-        else:
-            divisions = [self.divide(member) for member in (0, 1)]
-            for member, (labelled, unlabelled, weights) in enumerate(reversed(divisions)):
-                batches = batches_of(labelled[torch.randperm(len(labelled))], loader.size)
-                partners = _cycled(unlabelled, [len(batch) for batch in batches])
-                passes.append(_Pass(member, batches, partners, weights.to(loader.targets.device)))
-            (_, first, _), (_, second, _) = divisions
-            self.doubted = torch.zeros_like(self.doubted).index_fill(
-                0, first[torch.isin(first, second)], True
-            )
-            shares = [len(labelled) / (len(labelled) + len(others)) for labelled, others, _ in divisions]
-            self.learn.row["labelled_share"] = float(np.mean(shares))
-        self.learn.dl = _Epoch(self, passes)
+            self.learn.dl = _Epoch(self, [self._warm_up_pass(0), self._warm_up_pass(1)])
+            return
+        first, second = self.divide(0), self.divide(1)
+        self.learn.dl = _Epoch(self, [self._mixed_pass(0, *second), self._mixed_pass(1, *first)])
+        rows = torch.arange(len(self.labels))
+        self.doubted = torch.isin(rows, first[1]) & torch.isin(rows, second[1])
+        shares = [len(labelled) / (len(labelled) + len(others)) for labelled, others, _ in (first, second)]
+        self.learn.row["labelled_share"] = float(np.mean(shares))
 
     def objective(self, logits: Tensor, targets: Tensor) -> Tensor:
         if targets.ndim == 1:  # the warm-up, or validation
@@ -220,13 +220,12 @@ class DivideMix(Method):
 class DwC(DivideMix):
     "DivideMix in which trusted examples always keep their labels."
 
+    stored_name = "DwC"
     needs_trusted = True
 
     def divide(self, member: int) -> tuple[Tensor, Tensor, Tensor]:
         labelled, unlabelled, weights = super().divide(member)
         trusted = self.trusted.nonzero()[:, 0]
-        seen = torch.isin(trusted, torch.cat([labelled, unlabelled]))
-        weights[trusted if self.options.firm_trusted else trusted[~seen]] = (
-            1  # a row outside the sample has no loss
-        )
+        seen = torch.isin(trusted, torch.cat([labelled, unlabelled]))  # a row outside the sample has no loss
+        weights[trusted if self.options.firm_trusted else trusted[~seen]] = 1
         return torch.cat([labelled, trusted]).unique(), unlabelled[~self.trusted[unlabelled]], weights

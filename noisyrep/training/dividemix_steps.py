@@ -20,7 +20,7 @@ def rescaled(losses: Tensor) -> Tensor:
     "From 0 to 1; all zero if the losses are equal."
     return (losses - losses.min()) / (losses.max() - losses.min()).clamp(min=1e-12)
 
-
+# %% ../../nbs/07_methods/04_dividemix_steps.ipynb #13cca08b
 def clean_chance(losses: Tensor) -> Tensor:
     "For each rescaled loss, the chance that it belongs to the lower of two Gaussians."
     column = losses.double().numpy(force=True)[:, None]
@@ -36,7 +36,7 @@ def sharpen(p: Tensor) -> Tensor:
     "At the published temperature, 0.5."
     return (squares := p.square()) / squares.sum(1, keepdim=True)
 
-
+# %% ../../nbs/07_methods/04_dividemix_steps.ipynb #21b4b020
 def refined(p: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     "The targets of labelled images."
     return sharpen((p * (1 - weights[:, None])).scatter_add(1, labels[:, None], weights[:, None]))
@@ -52,7 +52,7 @@ def mixed_losses(logits: Tensor, targets: Tensor, n_labelled: int) -> tuple[Tens
         math.log(len(log_p) / log_p.shape[1]) - log_p.logsumexp(0).mean(),
     )
 
-
+# %% ../../nbs/07_methods/04_dividemix_steps.ipynb #8f481f0c
 def confidence(logits: Tensor) -> Tensor:
     "The mean negative entropy."
     return ((log_p := logits.log_softmax(1)).exp() * log_p).sum(1).mean()

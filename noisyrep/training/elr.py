@@ -23,6 +23,7 @@ from .stateful import StatefulMethod
 class ELRLoss(ClassLoss):
     "Cross-entropy with early-learning regularisation. Store its `state_dict` with the network's."
 
+    stored_name = "ELRLoss"
     targets: Tensor
 
     def __init__(
@@ -62,6 +63,7 @@ class ELRLoss(ClassLoss):
 class ELR(StatefulMethod):
     "Training with early-learning regularisation."
 
+    stored_name = "ELR"
     recipe = Recipe(lr=0.02, batch_size=128, weight_decay=1e-3, drops=(1 / 3, 2 / 3))
     for_many_classes: ClassVar[Mapping[str, Any]] = {"beta": 0.9, "weight": 7.0}
     per_row = ("targets",)
@@ -72,9 +74,8 @@ class ELR(StatefulMethod):
         weight: float = 3.0
 
     def set_up(self) -> None:
-        self.criterion = ELRLoss(len(self.labels), self.n_classes, **vars(self.options)).to(
-            self.labels.device
-        )
+        self.criterion = ELRLoss(len(self.labels), self.n_classes, **vars(self.options))
+        self.criterion.to(self.labels.device)
         self.memory["targets"] = self.criterion.targets
 
     def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:

@@ -6,8 +6,9 @@
 __all__ = []
 
 # %% ../../nbs/06_training/08_folder.ipynb #4671babe
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,6 @@ from ..base.endings import writing
 from ..base.errors import InputError
 from ..base.files import check_writable, new_file, sweep_scratch
 from ..base.outputs import Output
-from ..base.progress import log
 from ..base.ranks import from_first, rank
 from .state import load_state, save_state, save_tensors
 
@@ -27,16 +27,57 @@ def kept_weights(snapshot: Mapping[str, Any]) -> dict[str, Any]:
     "The weights that a run would end with if it ended here."
     return snapshot["best"] or snapshot["parts"]["model"]
 
-
+# %% ../../nbs/06_training/08_folder.ipynb #fc4bbdb1
 class OtherDataError(InputError):
     "A checkpoint is of other data."
 
+# %% ../../nbs/06_training/08_folder.ipynb #2f21b026
+def check_same_run(path: Path, stored: Mapping[str, Any], present: Mapping[str, Any]) -> None:
+    "Refuse the first setting that differs."
+    for name in {**stored, **present}:
+        was, now = stored.get(name), present.get(name)
+        if was != now and not ("." in name and None in (was, now)):
+            values = "" if name.startswith("the ") else f" ({was!r} there, {now!r} here)"
+            raise (OtherDataError if name in ("the data", "the inputs") else InputError)(
+                f"{path} holds a run that differs in {name}{values}. "
+                "Use the same settings to resume it, or choose another out."
+            )
 
+# %% ../../nbs/06_training/08_folder.ipynb #b36ecca8
+def _lock(path: Path, held: ExitStack) -> None:
+    check_writable(path, folder=True)
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        held.enter_context(FileLock(path / ".training-lock", timeout=0))
+    except Timeout as error:
+        raise InputError(f"Another process is training in {path}. Wait, or choose another out.") from error
+    sweep_scratch(path)
+
+# %% ../../nbs/06_training/08_folder.ipynb #7955ac8c
+_PUBLISHED = ("metrics.csv", "weights.safetensors")
+
+
+def _publish(path: Path, snapshot: Mapping[str, Any]) -> None:
+    for name in _PUBLISHED:
+        Output(path / name, "training").check()
+    if snapshot["log"]:
+        with new_file(path / "metrics.csv") as scratch:
+            pd.DataFrame(snapshot["log"]).to_csv(scratch, index=False)
+    if snapshot["finished"]:
+        save_tensors(path / "weights.safetensors", kept_weights(snapshot))
+
+# %% ../../nbs/06_training/08_folder.ipynb #c86b5054
+@dataclass(frozen=True)
 class TrainingFolder:
     "The files of one run."
 
-    def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
-        self.path, self.settings, self.checkpoint = path, settings, path / "checkpoint.safetensors"
+    path: Path
+    settings: Mapping[str, Any]
+    migrate: Callable[[Any], Any] = lambda stored: stored  # converts a checkpoint of an older format
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.safetensors"
 
     @contextmanager
     def claimed(self) -> Iterator[dict[str, Any] | None]:
@@ -47,54 +88,21 @@ class TrainingFolder:
             yield snapshot
 
     def _claim(self, held: ExitStack) -> dict[str, Any] | None:
-        check_writable(self.path, folder=True)
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held.enter_context(FileLock(self.path / ".training-lock", timeout=0))
-        except Timeout as error:
-            raise InputError(
-                f"Another process is training in {self.path}. Wait, or choose another out."
-            ) from error
-        sweep_scratch(self.path)
-        return self._stored()
-
-    def _stored(self) -> dict[str, Any] | None:
+        _lock(self.path, held)
         if not self.checkpoint.exists():
-            for name in ("metrics.csv", "weights.safetensors"):
+            for name in _PUBLISHED:
                 if (self.path / name).exists():
                     raise InputError(
                         f"{self.path} holds a {name} but no checkpoint. Move it, or choose another out."
                     )
             return None
-        stored = load_state(self.checkpoint)
-        then, complete = stored["settings"], "the inputs" in stored["settings"]
-        for name in then | dict(self.settings) if complete else then:
-            was, now = then.get(name), self.settings.get(name)
-            if was != now and not ("." in name and None in (was, now)):
-                values = "" if name.startswith("the ") else f" ({was!r} there, {now!r} here)"
-                raise (OtherDataError if name in ("the data", "the inputs") else InputError)(
-                    f"{self.path} holds a run that differs in {name}{values}. "
-                    "Use the same settings to resume it, or choose another out."
-                )
-        if not complete and "the inputs" in self.settings:
-            log.warning(
-                f"{self.checkpoint} is from a version that noted only a sample of the inputs. "
-                "If they or the model's settings have changed since, choose another out."
-            )
-        self._publish(stored["snapshot"])
+        stored = load_state(self.checkpoint, self.migrate)
+        check_same_run(self.path, stored["settings"], self.settings)
+        _publish(self.path, stored["snapshot"])
         return stored["snapshot"]
-
-    def _publish(self, snapshot: Mapping[str, Any]) -> None:
-        for name in ("metrics.csv", "weights.safetensors"):
-            Output(self.path / name, "training").check()
-        if snapshot["log"]:
-            with new_file(self.path / "metrics.csv") as scratch:
-                pd.DataFrame(snapshot["log"]).to_csv(scratch, index=False)
-        if snapshot["finished"]:
-            save_tensors(self.path / "weights.safetensors", kept_weights(snapshot))
 
     def store(self, snapshot: Mapping[str, Any]) -> None:
         "Replace the checkpoint."
         if rank() == 0:
             save_state(self.checkpoint, {"settings": self.settings, "snapshot": snapshot})
-            self._publish(snapshot)
+            _publish(self.path, snapshot)

@@ -31,6 +31,7 @@ def _as_matrix(values: ArrayLike | Tensor, name: str) -> Tensor:
 class ForwardLoss(ClassLoss):
     "Cross-entropy of the prediction after it has passed through a transition matrix."
 
+    stored_name = "ForwardLoss"
     log_columns: Tensor
 
     def __init__(
@@ -66,6 +67,8 @@ def anchor_transition(
 # %% ../../nbs/07_methods/24_forward.ipynb #6ebe9eb7
 class Forward(StatefulMethod):
     "Training by the forward-corrected loss."
+
+    stored_name = "Forward"
 
     @dataclass(frozen=True)
     class Options:

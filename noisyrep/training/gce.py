@@ -19,6 +19,8 @@ from .mae import MAE
 class GCELoss(ClassLoss):
     "Generalised cross-entropy."
 
+    stored_name = "GCELoss"
+
     def __init__(
         self,
         q: float = 0.7,  # above 0 and at most 1; higher is more robust, and learns more slowly
@@ -37,6 +39,7 @@ class GCELoss(ClassLoss):
 class GCE(LossMethod):
     "Training by generalised cross-entropy."
 
+    stored_name = "GCE"
     module, recipe_for_many_classes = GCELoss, MAE.recipe
 
     @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .forward import ForwardLoss
 from .method import Share
-from .stateful import TwoStages, logits_of, unvouched
+from .stateful import TwoStages, logits_of, of_untrusted_classes
 
 # %% ../../nbs/07_methods/34_glc.ipynb #93e7a5b6
 def gold_transition(p: Tensor, true: Tensor) -> Tensor:
@@ -26,6 +26,7 @@ def gold_transition(p: Tensor, true: Tensor) -> Tensor:
 class GLC(TwoStages):
     "Forward correction by a matrix that trusted labels give."
 
+    stored_name = "GLC"
     needs_trusted = True
 
     @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class GLC(TwoStages):
     def set_up(self) -> None:
         super().set_up()
         self.memory["transition"] = torch.eye(self.n_classes)
-        self.measured = self.trusted | unvouched(self)
+        self.measured = self.trusted | of_untrusted_classes(self)
 
     def conclude(self) -> None:
         rows = self.measured.nonzero()[:, 0]

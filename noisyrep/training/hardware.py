@@ -26,12 +26,12 @@ def best_precision(device: str | torch.device) -> Literal["float32", "bf16"]:
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
     return "bf16" if cpu_flags() & {"amx_bf16", "avx512_bf16"} else "float32"
 
-
+# %% ../../nbs/06_training/06_hardware.ipynb #ebbeddd5
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     "The context in which to call a network."
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
 
-
+# %% ../../nbs/06_training/06_hardware.ipynb #7fb4f15b
 def channels_last(model: nn.Module) -> nn.Module:
     "Give the convolutions' weights the layout of noisyrep's images."
     for part in model.modules():
@@ -39,7 +39,7 @@ def channels_last(model: nn.Module) -> nn.Module:
             part.weight.data = part.weight.data.contiguous(memory_format=torch.channels_last)
     return model
 
-
+# %% ../../nbs/06_training/06_hardware.ipynb #8cc21235
 class Autocast(Callback):
     "Calls the network in bf16."
 
@@ -67,7 +67,7 @@ def own_part(rows: Tensor) -> tuple[Tensor, float]:
         return rows, 1.0
     return (part := rows[rank() :: count]), len(part) * count / len(rows)
 
-
+# %% ../../nbs/06_training/06_hardware.ipynb #70237aa7
 def go_apart() -> None:
     "Give each rank random numbers of its own, for the rest of the epoch."
     if world_size() > 1:
@@ -82,7 +82,7 @@ def share_buffers(model: nn.Module) -> None:
         for buffer in model.buffers():
             process_group().broadcast(buffer, 0)
 
-
+# %% ../../nbs/06_training/06_hardware.ipynb #cb9a16e9
 class DataParallel(Callback):
     "Averages gradients over the ranks."
 

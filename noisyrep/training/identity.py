@@ -19,14 +19,25 @@ import torch
 from torch import Tensor, nn
 
 from ..data.labelled import Labelled, is_graph
+from ..data.parts import Preprocessing
 from .callbacks import own_randomness
 
-# %% ../../nbs/06_training/10_identity.ipynb #e0f16cb8
+# %% ../../nbs/06_training/10_identity.ipynb #c500f8ec
 def _digest(*parts: object) -> str:
     raw = (part.tobytes() if isinstance(part, np.ndarray) else str(part).encode() for part in parts)
     return hashlib.sha256(b"|".join(raw)).hexdigest()[:16]
 
+# %% ../../nbs/06_training/10_identity.ipynb #e0bb3074
+def stored_name(instance: object) -> str:
+    "What a checkpoint calls an object's class."
+    return vars(type(instance)).get("stored_name", type(instance).__name__)
 
+# %% ../../nbs/06_training/10_identity.ipynb #376a58fe
+def is_ours(value: object) -> bool:
+    "Whether noisyrep defines a function, a class, or the class of an object."
+    return str(getattr(value, "__module__", "")).startswith("noisyrep.")
+
+# %% ../../nbs/06_training/10_identity.ipynb #c063a7e8
 def _arrays(value: Any) -> Iterator[np.ndarray]:
     if isinstance(value, Tensor):
         yield (value.float() if value.dtype == torch.bfloat16 else value).to_dense().numpy(force=True)
@@ -35,9 +46,18 @@ def _arrays(value: Any) -> Iterator[np.ndarray]:
         for name in sorted(parts, key=str):
             yield from _arrays(parts[name])
 
+# %% ../../nbs/06_training/10_identity.ipynb #352a9b52
+def preprocessing_text(steps: Preprocessing) -> str:
+    "The stored form of a preprocessing."
+    return (
+        f"Preprocessing(size={steps.size!r}, mean={steps.mean!r}, std={steps.std!r}, "
+        f"crop={steps.crop!r}, flip={steps.flip!r}, resize={steps.resize!r})"
+    )
 
+# %% ../../nbs/06_training/10_identity.ipynb #a3344f2d
 def _inputs_digest(data: Labelled) -> str:
-    total = hashlib.sha256(repr(data.source.preprocessing if data.augments else None).encode())
+    steps = preprocessing_text(data.source.preprocessing) if data.augments else "None"
+    total = hashlib.sha256(steps.encode())
     like = torch.zeros((), dtype=torch.float32 if data.augments else torch.float64)
     with own_randomness(torch.device("cpu"), seed=0):
         for inputs in data.inputs(torch.arange(len(data)).split(64), like):
@@ -54,52 +74,67 @@ def _sample_digest(data: Labelled) -> str:
     sample = (part.numpy(force=True) for part in parts if isinstance(part, Tensor))
     return _digest(data.targets.astype(float), *sample)
 
-
+# %% ../../nbs/06_training/10_identity.ipynb #a7a56b6e
 def data_identity(parts: Sequence[Labelled]) -> dict[str, list[str]]:
     "Digests of all targets and all inputs."
     return {"the data": list(map(_sample_digest, parts)), "the inputs": list(map(_inputs_digest, parts))}
 
+# %% ../../nbs/06_training/10_identity.ipynb #0508d499
+def network_digest(model: nn.Module, our_names: Mapping[type, str] | None = None) -> str:
+    "Of the architecture. Our own layers are nameless, unless `our_names` names them."
+    shapes = [(name, tuple(each.shape), each.requires_grad) for name, each in model.named_parameters()]
+    kinds, names = map(type, model.modules()), our_names or {}
+    return _digest(shapes, [names.get(kind, "") if is_ours(kind) else kind.__name__ for kind in kinds])
+
 # %% ../../nbs/06_training/10_identity.ipynb #70bca2e4
 def choice_name(choice: Any) -> str:
-    "What to call a loss, an optimiser or a callback."
+    "What to call a loss or an optimiser."
     if isinstance(choice, partial):
-        plain = {
-            key: value for key, value in choice.keywords.items() if isinstance(value, Real | str | tuple)
-        }
+        plain = {key: each for key, each in choice.keywords.items() if isinstance(each, Real | str | tuple)}
         return f"{choice_name(choice.func)}({plain})"
-    return choice if isinstance(choice, str) else getattr(choice, "__name__", type(choice).__name__)
+    if inspect.ismethod(choice) and is_ours(choice):
+        return "objective"
+    return choice if isinstance(choice, str) else getattr(choice, "__name__", stored_name(choice))
 
-
+# %% ../../nbs/06_training/10_identity.ipynb #c76a9f71
 def _is_plain(value: object) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_plain, value))
     return isinstance(value, Real | str | None)
 
+# %% ../../nbs/06_training/10_identity.ipynb #81ae6375
+def _layer_attributes(name: str, module: nn.Module) -> Iterator[tuple[str, str]]:
+    for place, layer in module.named_modules(prefix=name):
+        public = {key: each for key, each in vars(layer).items() if key[0] != "_" and key != "training"}
+        for key, each in public.items():
+            if _is_plain(each) or (inspect.isroutine(each) and not is_ours(each)):
+                yield f"{place}.{key}", str(each) if _is_plain(each) else choice_name(each)
+        if type(layer).__module__ == "torch.nn.modules.loss":  # its buffers weigh the classes
+            yield f"the {place}.weight", _digest(*_arrays(dict(layer.named_buffers())))
 
+# %% ../../nbs/06_training/10_identity.ipynb #4703fdb3
+def _function_attributes(name: str, function: Any) -> Iterator[tuple[str, str]]:
+    code, outer = function.__code__, inspect.getclosurevars(function)
+    constants = [each for each in (*code.co_consts, function.__defaults__) if _is_plain(each)]
+    python = "{}.{}".format(*sys.version_info)
+    yield f"the code of {name} (Python {python})", _digest(code.co_code, code.co_names, constants)
+    for key, each in {**outer.globals, **outer.nonlocals}.items():
+        if isinstance(each, Real) and not isinstance(each, bool):
+            yield f"{name}.{key}", str(each)
+
+# %% ../../nbs/06_training/10_identity.ipynb #0366fd12
 def _attributes(name: str, value: Any) -> Iterator[tuple[str, str]]:
     if _is_plain(value):
         yield name, str(value)
     elif isinstance(value, nn.Module):
-        for place, layer in value.named_modules(prefix=name):
-            own = {key: each for key, each in vars(layer).items() if key[0] != "_" and key != "training"}
-            for key, each in own.items():
-                if _is_plain(each) or inspect.isroutine(each):
-                    yield f"{place}.{key}", str(each) if _is_plain(each) else choice_name(each)
-            if type(layer).__module__ == "torch.nn.modules.loss":  # its buffers weigh the classes
-                yield f"the {place}.weight", _digest(*_arrays(dict(layer.named_buffers())))
+        yield from _layer_attributes(name, value)
     elif isinstance(value, Tensor):
         yield f"the {name}", _digest(*_arrays(value))
     elif isinstance(value, partial):
         for label, each in [("func", value.func), *enumerate(value.args), *value.keywords.items()]:
             yield from _attributes(f"{name}.{label}", each)
-    elif inspect.isfunction(value) and not str(value.__module__).startswith(("torch.", "noisyrep.")):
-        code, outer = value.__code__, inspect.getclosurevars(value)
-        constants = [each for each in (*code.co_consts, value.__defaults__) if _is_plain(each)]
-        python = "{}.{}".format(*sys.version_info)  # each compiles in its own way
-        yield f"the code of {name} (Python {python})", _digest(code.co_code, code.co_names, constants)
-        for key, each in {**outer.globals, **outer.nonlocals}.items():
-            if isinstance(each, Real) and not isinstance(each, bool):
-                yield f"{name}.{key}", str(each)
+    elif inspect.isfunction(value) and not (is_ours(value) or str(value.__module__).startswith("torch.")):
+        yield from _function_attributes(name, value)
 
 # %% ../../nbs/06_training/10_identity.ipynb #f53fba17
 def run_identity(
@@ -112,16 +147,13 @@ def run_identity(
     "A name that starts with 'the' stands for a digest, which a message does not show."
     own = [each.settings() for each in callbacks if hasattr(type(each), "settings")]
     declared = {name: value for each in own for name, value in each.items()}
-    shapes = [(name, tuple(each.shape), each.requires_grad) for name, each in model.named_parameters()]
+    stateful = [stored_name(each) for each in callbacks if hasattr(type(each), "state_dict")]
+    objects = {"model": model, **choices}
     return {
         **declared,
-        "the network": _digest(shapes, [type(part).__name__ for part in model.modules()]),
+        "the network": network_digest(model),
         **({} if declared.get("the data") else data_identity(parts)),
         "the schedule": _digest([f"{schedule(step / 1000):.6g}" for step in range(1000)]),
-        "callbacks with a state": [
-            choice_name(each) for each in callbacks if hasattr(type(each), "state_dict")
-        ],
-        **dict(
-            pair for name, each in {"model": model, **choices}.items() for pair in _attributes(name, each)
-        ),
+        "callbacks with a state": stateful,
+        **dict(pair for name, each in objects.items() for pair in _attributes(name, each)),
     }

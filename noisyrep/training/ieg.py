@@ -8,6 +8,7 @@ __all__ = []
 # %% ../../nbs/07_methods/48_ieg.ipynb #84660cdc
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -20,11 +21,10 @@ from .dividemix_steps import sharpen
 from .hardware import autocast
 from .look_ahead import favoured, meta_gradients
 from .method import Recipe, Share
-from .stateful import inputs_of, trusted_batch, with_stand_ins
+from .stateful import inputs_of, trusted_batch, trusted_pool
 
-# %% ../../nbs/07_methods/48_ieg.ipynb #c6842e7f
-def _each(logits: Tensor, targets: Tensor) -> Tensor:
-    return nn.functional.cross_entropy(logits, targets, reduction="none")
+# %% ../../nbs/07_methods/48_ieg.ipynb #569f72d2
+_each = partial(nn.functional.cross_entropy, reduction="none")
 
 
 def reweigh_and_relabel(
@@ -51,7 +51,15 @@ def divergence(standard: Tensor, strong: Tensor) -> Tensor:
     target = standard.detach().log_softmax(1)
     return nn.functional.kl_div(strong.log_softmax(1), target, reduction="batchmean", log_target=True)
 
+# %% ../../nbs/07_methods/48_ieg.ipynb #f4812d14
+def mixup(x: Tensor, targets: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+    "Each row blended with a random partner, in a share of its own."
+    partners, drawn = torch.randperm(len(x)), np.random.beta(alpha, alpha, len(x))
+    shares = torch.from_numpy(np.minimum(drawn, 1 - drawn)).to(x)
+    mixed = x.lerp(x[partners], shares.reshape(-1, *[1] * (x.ndim - 1)))
+    return mixed, targets.lerp(targets[partners], shares[:, None])
 
+# %% ../../nbs/07_methods/48_ieg.ipynb #5d9ddd4f
 def cosine_restarts(done: float) -> float:
     "Three half cosines, each 1.5 times as long as the last and 0.9 times as high."
     period = 1 / (1 + 1.5 + 1.5**2)
@@ -61,10 +69,16 @@ def cosine_restarts(done: float) -> float:
         done, period = done - period, 1.5 * period
     return 0.9**restarts * (1 + math.cos(math.pi * done / period)) / 2
 
+# %% ../../nbs/07_methods/48_ieg.ipynb #c63c484e
+def _momentum(optimiser: torch.optim.Optimizer) -> dict[Tensor, Tensor]:
+    held = {weights: state.get("momentum_buffer") for weights, state in optimiser.state.items()}
+    return {key: optimiser.defaults["momentum"] * each for key, each in held.items() if each is not None}
+
 # %% ../../nbs/07_methods/48_ieg.ipynb #441c6c15
 class IEG(Averaging):
     "Training with meta-learned weights and labels, mixup and consistency."
 
+    stored_name = "IEG"
     needs_trusted, plain_batches = True, False
     recipe = Recipe(lr=0.02, batch_size=100, shape=cosine_restarts, clip=5)
 
@@ -77,7 +91,7 @@ class IEG(Averaging):
 
     def set_up(self) -> None:
         super().set_up()
-        self.pool = with_stand_ins(self)
+        self.pool = trusted_pool(self)
         if not self.options.alpha:
             raise InputError("alpha must be above 0.")
 
@@ -88,15 +102,6 @@ class IEG(Averaging):
             inputs_of(self, self.learn.dl.rows, augment=False), self.examples.source.preprocessing
         )
 
-    def _momentum(self) -> dict[Tensor, Tensor]:
-        optimiser = self.learn.opt.opt
-        held = {weights: state.get("momentum_buffer") for weights, state in optimiser.state.items()}
-        return {
-            weights: optimiser.defaults["momentum"] * each
-            for weights, each in held.items()
-            if each is not None
-        }
-
     def before_batch(self) -> None:
         if not self.learn.training:
             return
@@ -105,19 +110,15 @@ class IEG(Averaging):
         with torch.no_grad(), autocast(x.device, precision):
             guesses = sharpen(self.plain(views).to(x.dtype).softmax(1).unflatten(0, (2, -1)).mean(0))
         given, known = (nn.functional.one_hot(each, guesses.shape[1]).to(x) for each in (labels, trusted[1]))
-        weights, new = reweigh_and_relabel(
-            self.plain, x, given, guesses, trusted, precision, self._momentum()
-        )
+        momentum = _momentum(self.learn.opt.opt)
+        weights, new = reweigh_and_relabel(self.plain, x, given, guesses, trusted, precision, momentum)
         pool, targets = torch.cat([trusted[0], views]), torch.cat([known, guesses, guesses])
-        partners = torch.randperm(len(pool))
-        drawn = np.random.beta(self.options.alpha, self.options.alpha, len(pool))
-        shares = torch.from_numpy(np.minimum(drawn, 1 - drawn)).to(x)
-        mixed = pool.lerp(pool[partners], shares.reshape(-1, *[1] * (x.ndim - 1)))
-        self.lesson = weights, guesses.lerp(given, 0.9), new, targets.lerp(targets[partners], shares[:, None])
+        mixed, targets = mixup(pool, targets, self.options.alpha)
+        self.step_targets = weights, guesses.lerp(given, 0.9), new, targets
         self.learn.xb = (torch.cat([views, mixed]),)
 
     def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        (weights, blended, new, targets), size, options = self.lesson, len(labels), self.options
+        (weights, blended, new, targets), size, options = self.step_targets, len(labels), self.options
         standard, strong, mixed = logits.split([size, size, 3 * size])
         on_trusted, on_guesses = _each(mixed, targets).split([size, 2 * size])
         return (

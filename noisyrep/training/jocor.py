@@ -24,6 +24,7 @@ def joint_losses(logits: Tensor, labels: Tensor, agreement: float) -> Tensor:
 class JoCoR(Coteaching):
     "Two networks, trained together on their small joint losses."
 
+    stored_name = "JoCoR"
     shortest_ramp = 200
 
     @dataclass(frozen=True)

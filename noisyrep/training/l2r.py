@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .look_ahead import favoured, meta_gradients
 from .method import Method, Recipe
-from .stateful import require_floats, trusted_batch, with_stand_ins
+from .stateful import require_floats, trusted_batch, trusted_pool
 
 # %% ../../nbs/07_methods/38_l2r.ipynb #13e28cd9
 def l2r_weights(
@@ -18,22 +18,23 @@ def l2r_weights(
 ) -> Tensor:
     "The weight of each example of a batch of inputs and labels."
     x, labels = batch
-    knobs = x.new_zeros(len(x), requires_grad=True)
+    epsilon = x.new_zeros(len(x), requires_grad=True)
 
     def loss(logits: Tensor) -> Tensor:
-        return knobs @ nn.functional.cross_entropy(logits, labels, reduction="none")
+        return epsilon @ nn.functional.cross_entropy(logits, labels, reduction="none")
 
-    return favoured(meta_gradients(model, x, loss, [knobs], trusted, 1.0, precision)[0])
+    return favoured(meta_gradients(model, x, loss, [epsilon], trusted, 1.0, precision)[0])
 
 # %% ../../nbs/07_methods/38_l2r.ipynb #803901fa
 class L2R(Method):
     "Training with weights that a trusted batch chooses at each step."
 
+    stored_name = "L2R"
     needs_trusted, recipe = True, Recipe(lr=0.02, batch_size=100, drops=(0.5, 0.75), clip=5)
 
     def set_up(self) -> None:
         require_floats(self)
-        self.pool = with_stand_ins(self)
+        self.pool = trusted_pool(self)
 
     def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         batch, trusted = (self.learn.xb[0], labels), trusted_batch(self, len(labels), self.pool)

@@ -19,14 +19,14 @@ from .hardware import autocast
 def meta_gradients(
     model: nn.Module,
     x: Tensor,
-    loss: Callable[[Tensor], Tensor],  # of the logits for `x`; it depends on the knobs
-    knobs: Sequence[Tensor],
+    loss: Callable[[Tensor], Tensor],  # of the logits for `x`; it depends on the meta-parameters
+    meta_parameters: Sequence[Tensor],
     trusted: tuple[Tensor, Tensor],  # inputs and labels
     rate: float,
     precision: str = "float32",
     momentum: Mapping[Tensor, Tensor] | None = None,  # for each parameter, what the step adds to its gradient
 ) -> tuple[Tensor, ...]:
-    "The gradient on each knob of the trusted cross-entropy, after a virtual step."
+    "The gradient on each meta-parameter of the trusted cross-entropy, after a virtual step."
     now: dict[str, Tensor] = {name: each for name, each in model.named_parameters() if each.requires_grad}
 
     def logits(weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
@@ -42,10 +42,11 @@ def meta_gradients(
         if slope is not None:
             push = (momentum or {}).get(weights)
             ahead[name] = weights.detach().sub(slope if push is None else slope + push, alpha=rate)
-    return torch.autograd.grad(nn.functional.cross_entropy(logits(ahead, trusted[0]), trusted[1]), knobs)
+    trusted_loss = nn.functional.cross_entropy(logits(ahead, trusted[0]), trusted[1])
+    return torch.autograd.grad(trusted_loss, meta_parameters)
 
-
+# %% ../../nbs/07_methods/36_look_ahead.ipynb #aa83bf9a
 def favoured(gradient: Tensor, floor: float = 0.0) -> Tensor:
-    "Weights that add up to 1, for the knobs whose rise would lower the trusted loss; or all 0."
+    "Weights that add up to 1, for the examples that would lower the trusted loss; or all 0."
     gain = (-gradient).clamp(min=0)
     return gain / (gain.sum() + floor).clamp(min=1e-30)

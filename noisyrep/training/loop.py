@@ -10,7 +10,7 @@ __all__ = ['DivergedError', 'Trained', 'train']
 
 # %% ../../nbs/06_training/12_loop.ipynb #a3734655
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -25,14 +25,22 @@ from torch import Tensor, nn
 
 from ..base.device import pick_device
 from ..base.errors import InputError, some
-from ..base.progress import log, progress
 from ..base.ranks import own_device, world_size
-from ..data.labelled import Labelled, arguments, first_tensor
+from ..data.labelled import Labelled
 from ..theory.tools import as_count
-from .callbacks import Callback, Journal, carry_on, make_learner, metric_name, own_randomness
+from noisyrep.training.callbacks import (
+    Journal,
+    StopOnNaN,
+    carry_on,
+    make_learner,
+    metric_name,
+    own_randomness,
+)
 from .folder import TrainingFolder, kept_weights
-from .hardware import Autocast, DataParallel, go_apart, own_part
+from .hardware import Autocast, DataParallel
 from .identity import choice_name, run_identity
+from .loader import Loader, MatchTargets
+from .migrations import migrated
 from .state import load_weights
 
 # %% ../../nbs/06_training/12_loop.ipynb #2cd190f1
@@ -45,7 +53,7 @@ def _on_numbers(loss: Callable[[Tensor, Tensor], Tensor], outputs: Tensor, targe
         )
     return loss(outputs.reshape(targets.shape), targets.to(outputs.dtype))
 
-
+# %% ../../nbs/06_training/12_loop.ipynb #2ffc20af
 _LOSSES: dict[str, Callable[..., Tensor]] = {
     "mse": partial(_on_numbers, nn.functional.mse_loss),
     "mae": partial(_on_numbers, nn.functional.l1_loss),
@@ -64,130 +72,12 @@ def _named(choice: Any, known: Mapping[str, Any], what: str) -> Any:
         raise InputError(f"Unknown {what} {choice!r}. Use {', '.join(known)}, or a function.")
     return choice if callable(choice) else known[choice]
 
-# %% ../../nbs/06_training/12_loop.ipynb #56a0f7f6
-def batches_of(rows: Tensor, size: int) -> list[Tensor]:
-    "Consecutive batches. A last one of a single row, on which batch norm would fail, joins the one before."
-    return list(rows.tensor_split(list(range(size, len(rows) - (size > 1), size)))) if len(rows) else []
+# %% ../../nbs/06_training/12_loop.ipynb #96118ba2
+def _optimiser(choice: Any, lr: float, weight_decay: float) -> Callable[..., torch.optim.Optimizer]:
+    decay = {"weight_decay": float(weight_decay)} if weight_decay or isinstance(choice, str) else {}
+    return partial(_named(choice, _OPTIMISERS, "optimiser"), lr=float(lr), **decay)
 
-
-class _Loader:
-    def __init__(
-        self,
-        data: Labelled,
-        model: nn.Module,
-        size: int,
-        shuffle: bool,
-        loss: object,
-        drop_last: bool = False,
-    ) -> None:
-        self.data, self.model, self.shuffle, targets = data, model, shuffle, data.targets
-        if targets.dtype.kind not in "biuf":
-            raise InputError(f"The targets of {data.name} must be numbers. Number classes from 0.")
-        if (bad := ~np.isfinite(targets)).any():
-            raise InputError(
-                f"The target in row {bad.nonzero()[0][0]} of {data.name} is not finite. Drop that row."
-            )
-        classes = targets.ndim == 1 and (
-            loss == "ce" or hasattr(getattr(loss, "__self__", None), "n_classes")
-        )
-        self.n_classes = int(targets.max()) + 1 if classes else 0
-        if classes and (targets.min() < 0 or (targets % 1).any()):
-            raise InputError(f"For cross-entropy the targets of {data.name} must be class numbers from 0.")
-        like = first_tensor(model)
-        kind = like.dtype if targets.dtype.kind == "f" and not classes else torch.long
-        self.targets = torch.from_numpy(targets.copy()).to(like.device, kind)
-        self.size, self.weight, self.count = size, 1.0, len(batches_of(torch.arange(len(data)), size))
-        self.used = len(data)
-        if drop_last and shuffle and len(data) > size:
-            self.count, self.used = len(data) // size, len(data) // size * size
-        self.rows, self.shared = torch.arange(0), False  # of the present batch; and whether ranks split it
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        order = (torch.randperm if self.shuffle else torch.arange)(len(self.data))
-        batches = batches_of(order[: self.used], self.size)
-        if self.shuffle:
-            go_apart()
-        parts = [own_part(rows) if self.shuffle else (rows, 1.0) for rows in batches]
-        made = self.data.inputs([rows for rows, _ in parts], first_tensor(self.model), augment=self.shuffle)
-        for whole, (self.rows, self.weight), inputs in zip(batches, parts, made, strict=True):
-            self.shared = len(self.rows) < len(whole)
-            yield *arguments(self.model, inputs), self.targets[self.rows]
-
-
-class _Targets(Callback):
-    "Fits the targets to the outputs, or says why they do not fit."
-
-    order = 95
-
-    def __init__(self, named_loss: bool) -> None:
-        self.named_loss = named_loss
-
-    def after_pred(self) -> None:
-        outputs, targets, dls = self.learn.pred, self.learn.yb[0], self.learn.dls
-        if not isinstance(outputs, Tensor):
-            if self.named_loss:
-                raise InputError(
-                    f"The model returns a {type(outputs).__name__}. Pass a function as loss, to unpack it."
-                )
-        elif count := max(getattr(loader, "n_classes", 0) for loader in dls.loaders):
-            if count > outputs.shape[-1]:  # on a GPU the loss would not say so
-                raise InputError(
-                    f"A target is class {count - 1}, and the model has only {outputs.shape[-1]} outputs. "
-                    "Number the classes from 0, and give the model an output for each."
-                )
-        elif outputs.shape in (targets.shape, (*targets.shape, 1)):
-            self.learn.yb = (targets.reshape(outputs.shape).to(outputs.dtype),)
-
-# %% ../../nbs/06_training/12_loop.ipynb #afb0f72f
-class DivergedError(RuntimeError):
-    "The loss or the weights stopped being finite. The model has the weights of the last good epoch."
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Trained:
-    """A finished run.
-
-    - `model`: the one passed in, in evaluation mode, on the run's device
-    - `log`: a row for each epoch, as in `metrics.csv`
-    - `epoch`: the epoch whose weights were kept, counting from 1
-    - `flagged`: from `train_classifier`, (n,) true where the method ended up doubting the label; `None` for
-      a method that does not judge labels
-    """
-
-    model: nn.Module
-    log: pd.DataFrame
-    epoch: int
-    flagged: np.ndarray | None = None
-
-    def __repr__(self) -> str:
-        return f"Trained({type(self.model).__name__}, epoch {self.epoch} of {len(self.log)})"
-
-# %% ../../nbs/06_training/12_loop.ipynb #f3505a8c
-def _materialise(model: nn.Module, loader: _Loader) -> None:
-    "Give lazy layers their shapes, which they learn from a first batch."
-    if any(map(nn.parameter.is_lazy, model.parameters())):
-        with torch.no_grad():
-            model.eval()(*next(iter(loader))[:-1])
-
-
-def _outcome(model: nn.Module, journal: Journal, folder: TrainingFolder | None) -> Trained:
-    snapshot = journal.snapshot
-    load_weights(model.eval(), snapshot["parts"]["model"] if journal.fault else kept_weights(snapshot))
-    if journal.fault:
-        done = len(snapshot["log"])
-        raise DivergedError(
-            f"Training stopped in epoch {done + 1}: {journal.fault}. The model is back at "
-            + (f"the end of epoch {done}" if done else "its first weights")
-            + (f", as stored in {folder.checkpoint}" if folder else "")
-            + ". Check the inputs for NaN and huge values, or lower lr"
-            + (" and choose another out." if folder else ".")
-        )
-    return Trained(model, pd.DataFrame(snapshot["log"]), snapshot["kept"])
-
-# %% ../../nbs/06_training/12_loop.ipynb #dba3ccc4
+# %% ../../nbs/06_training/12_loop.ipynb #4051d26b
 def _check(
     model: Any, keep: str, validated: bool, metrics: Sequence[Any], schedule: Any, precision: str
 ) -> None:
@@ -202,6 +92,62 @@ def _check(
         raise InputError(f"schedule must be a function, such as cosine_schedule(); got {schedule!r}.")
     if precision not in ("float32", "bf16"):
         raise InputError(f"Unknown precision {precision!r}. Use float32 or bf16.")
+
+# %% ../../nbs/06_training/12_loop.ipynb #9479cd96
+def _numbers(epochs: int, batch_size: int, seed: int, lr: float, weight_decay: float) -> dict[str, Any]:
+    if not (isinstance(lr, Real) and 0 < lr < math.inf and 0 <= weight_decay < math.inf):
+        raise InputError(f"lr must be above 0 and weight_decay at least 0, got {lr!r} and {weight_decay!r}.")
+    counts = {"epochs": as_count(epochs, "epochs"), "batch_size": as_count(batch_size, "batch_size")}
+    return counts | {"seed": as_count(seed, "seed", 0), "lr": float(lr), "weight_decay": float(weight_decay)}
+
+# %% ../../nbs/06_training/12_loop.ipynb #1628ce15
+def _weights_to_train(model: nn.Module, loader: Loader, callbacks: Sequence[Any]) -> list[nn.Parameter]:
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        with torch.no_grad():
+            model.eval()(*next(iter(loader))[:-1])
+    preparing = [each for each in callbacks if hasattr(type(each), "prepare")]
+    extra = [weights for each in preparing for weights in each.prepare(model, loader.data)]
+    return [each for each in model.parameters() if each.requires_grad] + extra
+
+# %% ../../nbs/06_training/12_loop.ipynb #afb0f72f
+class DivergedError(RuntimeError):
+    "The loss or the weights stopped being finite. The model has the weights of the last good epoch."
+
+# %% ../../nbs/06_training/12_loop.ipynb #f18b4639
+@dataclass(frozen=True, eq=False, repr=False)
+class Trained:
+    """A finished run.
+
+    - `model`: the one passed in, in evaluation mode, on the run's device
+    - `log`: a row for each epoch, as in `metrics.csv`
+    - `epoch`: the epoch whose weights were kept, counting from 1
+    - `flagged`: from `train_classifier`, (n,) true where the method ended up doubting the label; `None` for
+      a method that flags no labels
+    """
+
+    model: nn.Module
+    log: pd.DataFrame
+    epoch: int
+    flagged: np.ndarray | None = None
+
+    def __repr__(self) -> str:
+        return f"Trained({type(self.model).__name__}, epoch {self.epoch} of {len(self.log)})"
+
+# %% ../../nbs/06_training/12_loop.ipynb #3f354fe5
+def _outcome(
+    model: nn.Module, snapshot: dict[str, Any], fault: str, folder: TrainingFolder | None
+) -> Trained:
+    load_weights(model.eval(), snapshot["parts"]["model"] if fault else kept_weights(snapshot))
+    if fault:
+        done = len(snapshot["log"])
+        raise DivergedError(
+            f"Training stopped in epoch {done + 1}: {fault}. The model is back at "
+            + (f"the end of epoch {done}" if done else "its first weights")
+            + (f", as stored in {folder.checkpoint}" if folder else "")
+            + ". Check the inputs for NaN and huge values, or lower lr"
+            + (" and choose another out." if folder else ".")
+        )
+    return Trained(model, pd.DataFrame(snapshot["log"]), snapshot["kept"])
 
 # %% ../../nbs/06_training/12_loop.ipynb #d59b5113
 def train(
@@ -228,55 +174,34 @@ def train(
     "Train a network on a fastai `Learner`."
     metrics = list(metrics) if isinstance(metrics, Sequence) else [metrics]
     _check(model, keep, valid is not None, metrics, schedule, precision)
-    if not (isinstance(lr, Real) and 0 < lr < math.inf and 0 <= weight_decay < math.inf):
-        raise InputError(f"lr must be above 0 and weight_decay at least 0, got {lr!r} and {weight_decay!r}.")
-    lr, weight_decay = float(lr), float(weight_decay)
-    decay = {"weight_decay": weight_decay} if weight_decay or isinstance(optimiser, str) else {}
-    epochs, size = as_count(epochs, "epochs"), as_count(batch_size, "batch_size")
-    settings = {"epochs": epochs, "batch_size": size, "seed": as_count(seed, "seed", 0), "keep": keep}
-    settings |= {
-        "loss": choice_name(loss),
-        "optimiser": choice_name(optimiser),
-        "lr": lr,
-        "weight_decay": weight_decay,
-    }
+    settings = _numbers(epochs, batch_size, seed, lr, weight_decay)
+    settings |= {"keep": keep, "loss": choice_name(loss), "optimiser": choice_name(optimiser)}
     settings |= {"drop_last": bool(drop_last)}
     factor, place = schedule or (lambda _: 1.0), torch.device(pick_device(own_device(pick_device(device))))
-    loss_function, make_optimiser = _named(loss, _LOSSES, "loss"), _named(optimiser, _OPTIMISERS, "optimiser")
+    loss_function, make_optimiser = _named(loss, _LOSSES, "loss"), _optimiser(optimiser, lr, weight_decay)
     parts = [Labelled(data), *([] if valid is None else [Labelled(valid, "valid")])]
+
+    def rate(done: float) -> float:
+        return settings["lr"] * float(factor(done))
 
     with ExitStack() as stack:
         stack.enter_context(own_randomness(place, seed))
-        loaders = [_Loader(part, model.to(place), size, part is parts[0], loss, drop_last) for part in parts]
-        _materialise(model, loaders[0])
-        preparing = [each for each in callbacks if hasattr(type(each), "prepare")]
-        own = [weights for each in preparing for weights in each.prepare(model, parts[0])]
+        model.to(place)
+        loader = Loader(parts[0], model, int(batch_size), loss, training=True, drop_last=drop_last)
+        others: Any = [] if valid is None else Loader(parts[1], model, int(batch_size), loss, training=False)
+        weights = _weights_to_train(model, loader, callbacks)
         folder, stored = None, None
         if out is not None:
             settings |= run_identity(model, parts, factor, callbacks, loss=loss, optimiser=optimiser)
-            folder = TrainingFolder(Path(out).expanduser(), settings)
+            path = Path(out).expanduser()
+            folder = TrainingFolder(path, settings, lambda old: migrated(old, settings, model, path))
             stored = stack.enter_context(folder.claimed())
-        done = len(stored["log"]) if stored else 0
-        bar = stack.enter_context(progress((epochs - done) * len(loaders[0]), "Training", "batches"))
-        journal = Journal(keep, folder.store if folder else lambda _: None, bar)
+        guard, journal = StopOnNaN(), Journal(keep, folder.store if folder else lambda _: None)
         hardware = [Autocast(stack)] * (precision == "bf16") + [DataParallel()] * (world_size() > 1)
-        trained = [each for each in model.parameters() if each.requires_grad]
+        every = [*callbacks, *hardware, MatchTargets(isinstance(loss, str)), guard, journal]
         learn = make_learner(
-            model,
-            (loaders[0], loaders[1] if valid is not None else []),
-            loss_function,
-            make_optimiser(trained + own, lr=lr, **decay),
-            lambda share: lr * float(factor(share)),
-            metrics,
-            [*callbacks, *hardware, _Targets(isinstance(loss, str)), journal],
+            model, (loader, others), loss_function, make_optimiser(weights), rate, metrics, every
         )
         learn.precision = precision
-        if stored:
-            journal.restore(stored)
-        else:
-            journal.take()
-        if not journal.snapshot["finished"]:
-            if done:
-                log.info(f"Resuming after epoch {done} of {epochs}")
-            carry_on(learn, epochs, seed)
-    return _outcome(model, journal, folder)
+        carry_on(learn, journal, stored, int(epochs), seed)
+    return _outcome(model, journal.snapshot, guard.fault, folder)

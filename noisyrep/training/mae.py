@@ -17,6 +17,8 @@ from .method import Recipe, Share
 class MAELoss(ClassLoss):
     "The absolute difference between the softmax and the one-hot label."
 
+    stored_name = "MAELoss"
+
     def each(self, log_p: Tensor, labels: Tensor) -> Tensor:
         return -2 * at(log_p, labels).expm1()
 
@@ -24,6 +26,7 @@ class MAELoss(ClassLoss):
 class MAE(LossMethod):
     "Training by the mean absolute error."
 
+    stored_name = "MAE"
     module = MAELoss
     recipe = Recipe(lr=1e-3, batch_size=128, weight_decay=0, decay=0.99**300, optimiser="adam")
 

@@ -7,7 +7,8 @@ __all__ = []
 
 # %% ../../nbs/07_methods/42_mentornet.ipynb #c62127db
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from ..base.progress import warn
 from ..base.ranks import total, world_size
 from .method import Share, first_epochs
 from .state import load_weights
-from .stateful import StatefulMethod, logits_of, on_the_side
+from .stateful import StatefulMethod, logits_of, on_first_rank
 
 # %% ../../nbs/07_methods/42_mentornet.ipynb #afb02136
 def predefined_weights(losses: Tensor, usual: Tensor | float, softness: float) -> Tensor:
@@ -41,7 +42,7 @@ class Mentor(nn.Module):
         context = torch.cat([self.label, self.progress(progress)]).expand(len(losses), -1)
         return self.layers(torch.cat([read, context], 1))[:, 0]
 
-    def learn_from(self, losses: Tensor, usual: Tensor, progress: Tensor, right: Tensor, steps: int) -> None:
+    def learn_from(self, losses: Tensor, usual: Tensor, progress: Tensor, right: Tensor, steps: int) -> Self:
         "Fit to verified examples, of which some are right and some wrong."
         adam = torch.optim.Adam(self.parameters(), 0.02, fused=True)
         balance = torch.where(right, 1 / right.float().mean(), 1 / (~right).float().mean())
@@ -50,12 +51,47 @@ class Mentor(nn.Module):
             nn.functional.binary_cross_entropy_with_logits(logits, right.float(), balance).backward()
             adam.step()
             adam.zero_grad()
+        return self
+
+# %% ../../nbs/07_methods/42_mentornet.ipynb #075c8c4a
+class _Student(StatefulMethod):
+    "Training with the weights of the predefined mentor."
+
+    per_row = ("weights",)
+
+    def set_up(self) -> None:
+        self.percentile, self.targets = self.options.percentile, self.labels
+        self.memory["usual"] = torch.tensor(torch.nan, device=self.labels.device)
+        self.memory["weights"] = torch.ones(len(self.labels), device=self.labels.device)
+
+    def _burn_in_epochs(self) -> int:
+        return max(1, first_epochs(self.options.burn_in, self.learn.n_epoch))
+
+    def _weights(self, losses: Tensor) -> Tensor:
+        return predefined_weights(losses, self.memory["usual"], self.options.softness)
+
+    def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        rows, usual = self.learn.dl.rows, self.memory["usual"]
+        losses = nn.functional.cross_entropy(logits, self.targets[rows], reduction="none")
+        plain = losses.detach().float()
+        latest = total(plain.quantile(self.percentile)) / world_size()
+        usual.copy_(torch.where(usual.isnan(), latest, usual.lerp(latest, 0.1)))
+        burning_in = self.learn.epoch < self._burn_in_epochs()
+        self.memory["weights"][rows] = weights = (
+            torch.ones_like(plain) if burning_in else self._weights(plain)
+        )
+        spared = torch.rand_like(weights) >= (0.5 if self.learn.pct_train < 0.17 else 0.05)
+        return (weights * spared * losses).mean()
+
+    def flagged(self) -> Tensor:
+        return self.memory["weights"] < 0.5
 
 # %% ../../nbs/07_methods/42_mentornet.ipynb #18931e04
-class MentorNet(StatefulMethod):
+class MentorNet(_Student):
     "Training with the weights of a mentor."
 
-    needs_trusted, per_row = True, ("weights",)
+    stored_name = "MentorNet"
+    needs_trusted = True
 
     @dataclass(frozen=True)
     class Options:
@@ -72,57 +108,33 @@ class MentorNet(StatefulMethod):
         self.needs_trusted = self.options.mentor == "learned"
 
     def set_up(self) -> None:
-        device, self.verified = self.labels.device, (self.trusted & (self.given >= 0).cpu()).nonzero()[:, 0]
+        super().set_up()
+        self.verified = (self.trusted & (self.given >= 0).cpu()).nonzero()[:, 0]
         self.right = (self.given == self.labels)[self.verified]
         self.learned = self.needs_trusted and bool(min(self.right.sum(), (~self.right).sum()) >= 5)
-        if self.needs_trusted and not self.learned:
+        if self.learned:
+            self.targets = torch.where(self.given >= 0, self.given, self.labels)
+        elif self.needs_trusted:
             warn(
                 "mentornet needs five trusted labels that confirm the given one, and five that correct it. "
                 "With fewer, it uses its predefined mentor."
             )
-        confirmed = self.right.sum().item() / (len(self.right) + 2) if not self.learned else 0
-        self.percentile = max(self.options.percentile, confirmed if self.needs_trusted else 0)
-        self.taught = torch.where(self.given >= 0, self.given, self.labels) if self.learned else self.labels
-        self.memory["mentor"] = Mentor().to(device)
-        self.memory["usual"] = torch.tensor(torch.nan, device=device)
-        self.memory["progress"] = torch.tensor(0, device=device)
-        self.memory["weights"] = torch.ones(len(self.labels), device=device)
-
-    def _refit(self) -> None:
-        memory, steps = self.memory, min(100, len(self.learn.dls.train) * self.learn.n_epoch)
-        logits = logits_of(self, self.verified)
-        losses = nn.functional.cross_entropy(logits, self.given[self.verified], reduction="none")
-        memory["progress"].fill_(100 * self.learn.epoch // self.learn.n_epoch)
-
-        def fitted() -> dict[str, Any]:
-            memory["mentor"].learn_from(losses, memory["usual"], memory["progress"], self.right, steps)
-            return memory["mentor"].state_dict()
-
-        load_weights(memory["mentor"], on_the_side(self, fitted))
+            self.percentile = max(self.percentile, self.right.sum().item() / (len(self.right) + 2))
+        self.memory["mentor"] = Mentor().to(self.labels.device)
+        self.memory["progress"] = torch.tensor(0, device=self.labels.device)
 
     def before_train(self) -> None:
-        epoch, epochs, fits = self.learn.epoch, self.learn.n_epoch, self.options.fits
-        start = max(1, first_epochs(self.options.burn_in, epochs))
-        self.burning_in = epoch < start
-        if self.learned and epoch in {start + (epochs - start) * fit // fits for fit in range(fits)}:
-            self._refit()
+        memory, epochs, fits = self.memory, self.learn.n_epoch, self.options.fits
+        start = self._burn_in_epochs()
+        if self.learned and self.learn.epoch in {start + (epochs - start) * i // fits for i in range(fits)}:
+            logits, steps = logits_of(self, self.verified), min(100, len(self.learn.dls.train) * epochs)
+            losses = nn.functional.cross_entropy(logits, self.given[self.verified], reduction="none")
+            memory["progress"].fill_(100 * self.learn.epoch // epochs)
+            fit = partial(memory["mentor"].learn_from, losses, memory["usual"], memory["progress"])
+            load_weights(memory["mentor"], on_first_rank(self, lambda: fit(self.right, steps).state_dict()))
 
     @torch.no_grad()
     def _weights(self, losses: Tensor) -> Tensor:
-        usual, now = self.memory["usual"], total(losses.quantile(self.percentile)) / world_size()
-        usual.copy_(torch.where(usual.isnan(), now, usual.lerp(now, 0.1)))
-        if self.burning_in:
-            return torch.ones_like(losses)
         if self.learned:
-            return self.memory["mentor"](losses, usual, self.memory["progress"]).sigmoid()
-        return predefined_weights(losses, usual, self.options.softness)
-
-    def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        rows = self.learn.dl.rows
-        losses = nn.functional.cross_entropy(logits, self.taught[rows], reduction="none")
-        self.memory["weights"][rows] = weights = self._weights(losses.detach().float())
-        spared = torch.rand_like(weights) >= (0.5 if self.learn.pct_train < 0.17 else 0.05)
-        return (weights * spared * losses).mean()
-
-    def flagged(self) -> Tensor:
-        return self.memory["weights"] < 0.5
+            return self.memory["mentor"](losses, self.memory["usual"], self.memory["progress"]).sigmoid()
+        return super()._weights(losses)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..base.ranks import total, world_size
 from .look_ahead import meta_gradients
 from .method import Recipe, Share
-from .stateful import StatefulMethod, judges, require_floats, trusted_batch
+from .stateful import StatefulMethod, held_out_rows, require_floats, trusted_batch
 
 # %% ../../nbs/07_methods/40_meta_weight_net.ipynb #d4be61de
 def weighting_network() -> nn.Module:
@@ -22,7 +22,7 @@ def weighting_network() -> nn.Module:
     layers = nn.Linear(1, 100), nn.ReLU(), nn.Linear(100, 1), nn.Sigmoid()
     return nn.Sequential(nn.Unflatten(0, (-1, 1)), *layers, nn.Flatten(0))
 
-
+# %% ../../nbs/07_methods/40_meta_weight_net.ipynb #06e94ba8
 def weighted_loss(
     weigher: nn.Module, logits: Tensor, labels: Tensor, normalise: bool, held: bool, used: Tensor | int = 1
 ) -> Tensor:
@@ -36,6 +36,7 @@ def weighted_loss(
 class MetaWeightNet(StatefulMethod):
     "Training with a learned function from loss to weight."
 
+    stored_name = "MetaWeightNet"
     needs_trusted, recipe = True, Recipe(lr=0.1, batch_size=100, drops=(80 / 120, 100 / 120))
 
     @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class MetaWeightNet(StatefulMethod):
 
     def set_up(self) -> None:
         require_floats(self)
-        self.held_out = judges(self)
+        self.held_out = held_out_rows(self)
         self.weigher, options = weighting_network().to(self.labels.device), self.options
         self.adam = torch.optim.Adam(
             self.weigher.parameters(), options.meta_lr, weight_decay=options.meta_decay
@@ -55,7 +56,7 @@ class MetaWeightNet(StatefulMethod):
         self.memory |= {"weigher": self.weigher, "optimiser": self.adam}
 
     def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        knobs, normalise = list(self.weigher.parameters()), self.options.normalise
+        parameters, normalise = list(self.weigher.parameters()), self.options.normalise
         used = ~self.held_out[self.learn.dl.rows].to(labels.device)
         if self.learn.pct_train < self.options.warm_up - 1e-9:
             return weighted_loss(self.weigher, logits, labels, normalise, True, used)
@@ -65,12 +66,12 @@ class MetaWeightNet(StatefulMethod):
             self.plain,
             self.learn.xb[0],
             lambda own: weighted_loss(self.weigher, own, labels, normalise, False, used),
-            knobs,
+            parameters,
             trusted_batch(self, len(labels), self.held_out),
             optimiser.param_groups[0]["lr"],
             self.learn.precision,
         )
-        for knob, gradient in zip(knobs, gradients, strict=True):
-            knob.grad = scale * total(gradient) / world_size()
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = scale * total(gradient) / world_size()
         self.adam.step()
         return weighted_loss(self.weigher, logits, labels, normalise, True, used)

@@ -22,6 +22,7 @@ from ..base.errors import InputError
 from ..data.labelled import Labelled, first_tensor
 from ..theory.tools import as_count, as_rate
 from .callbacks import Callback
+from .identity import stored_name
 from .schedules import step_schedule
 
 # %% ../../nbs/07_methods/00_method.ipynb #f5d26a04
@@ -66,7 +67,7 @@ def as_weight(value: float, name: str) -> float:
         raise InputError(f"{name} must be a finite number of at least 0, got {value!r}.")
     return float(value)
 
-
+# %% ../../nbs/07_methods/00_method.ipynb #86160772
 def _read_options(kind: Any, given: Mapping[str, Any], whose: str) -> Any:
     hints = get_type_hints(kind, include_extras=True)
     checks: dict[Any, Callable[[Any, str], Any]] = {Share: as_rate, float: as_weight, int: as_count}
@@ -77,32 +78,16 @@ def _read_options(kind: Any, given: Mapping[str, Any], whose: str) -> Any:
         checks.get(hints[name], lambda *_: None)(value, name)
     return kind(**given)
 
-
+# %% ../../nbs/07_methods/00_method.ipynb #47c5214b
 def digest_of(tensor: Tensor) -> str:
     "A fingerprint, for `settings`."
     return hashlib.sha256(tensor.numpy(force=True).tobytes()).hexdigest()
 
 # %% ../../nbs/07_methods/00_method.ipynb #396879dd
 class Method(Callback):
-    """Vanilla training: cross-entropy on the labels as given. Other methods derive from it.
+    "Vanilla training: cross-entropy on the labels as given. Other methods derive from it."
 
-    A subclass overrides `batch_loss`, any fastai event, and any of these:
-
-    - `recipe`: how its network is optimised
-    - `Options`: a dataclass of its own settings; an instance is `self.options`
-    - `for_many_classes`, `recipe_for_many_classes`: other defaults of those two, for more than 30 classes
-    - `n_networks`: with more than one, the model is an ensemble of that many
-    - `needs_trusted`: whether it refuses to run without trusted labels
-    - `plain_batches`: false if it changes what the network is called with, which rules out the regulariser
-
-    From `set_up` on, it can read:
-
-    - `self.plain`: the model
-    - `self.labels`: (n,) the labels that it trains on, on the model's device
-    - `self.given`: the same before any was verified; -1 where that is unknown
-    - `self.trusted`: (n,) true where a label is verified, on the CPU
-    """
-
+    stored_name = "Method"
     n_networks: ClassVar[int] = 1
     needs_trusted: bool = False
     plain_batches: ClassVar[bool] = True
@@ -154,17 +139,17 @@ class Method(Callback):
 
     def settings(self) -> dict[str, Any]:
         "All that a resumed run must share with the stored one."
-        rows = {"the trusted rows": digest_of(self.trusted), "the given labels": digest_of(self.given)}
-        if not self.needs_trusted:
-            rows = {"the trusted rows": digest_of(self.trusted)} if self.trusted.any() else {}
-        return {"method": type(self).__name__} | asdict(self.options) | rows
+        rows = {"the trusted rows": digest_of(self.trusted)} if self.trusted.any() else {}
+        if self.needs_trusted:
+            rows = {"the trusted rows": digest_of(self.trusted), "the given labels": digest_of(self.given)}
+        return {"method": stored_name(self)} | asdict(self.options) | rows
 
 # %% ../../nbs/07_methods/00_method.ipynb #30849a95
 def first_epochs(share: float, epochs: int) -> int:
     "The length of a stage that is to take this share of the run."
     return max(1, min(round(share * epochs), epochs - 1)) if share else 0
 
-
+# %% ../../nbs/07_methods/00_method.ipynb #0df008c0
 def rise(done: float, length: float) -> float:
     "From 0 to 1 in a straight line, as `done` goes from 0 to `length`."
     return min(1.0, max(0.0, done / length)) if length else float(done >= 0)
@@ -185,7 +170,7 @@ class Ensemble(nn.Module):
             return self.members[member](x)
         return torch.stack([network(x) for network in self.members]).sum(0)
 
-
+# %% ../../nbs/07_methods/00_method.ipynb #4eb68564
 def members(model: nn.Module) -> list[nn.Module]:
     "The networks of an ensemble, or the one network."
     return list(model.members) if isinstance(model, Ensemble) else [model]

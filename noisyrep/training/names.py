@@ -45,7 +45,7 @@ def check_method(name: str) -> None:
     if not (isinstance(name, str) and (name in METHODS or re.fullmatch(r"\w[\w.]*:\w+", name))):
         raise InputError(f"Unknown method {name!r}. Use {', '.join(METHODS)}, or module:Class for your own.")
 
-
+# %% ../../nbs/07_methods/54_names.ipynb #7e7fa9c8
 def _checked(kind: Any, name: object) -> Any:
     from noisyrep.training.method import Method
 
@@ -55,7 +55,7 @@ def _checked(kind: Any, name: object) -> Any:
         )
     return kind
 
-
+# %% ../../nbs/07_methods/54_names.ipynb #c4599141
 def find_method(name: Any) -> Any:
     "The method's class, from its name or from itself."
     if not isinstance(name, str):

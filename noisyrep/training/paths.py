@@ -36,7 +36,7 @@ def _start_from(network: Network, encoder: nn.Module) -> None:
         raise InputError("The encoder does not fit the network. Build both with one name and width.")
     network.body.load_state_dict(weights)
 
-
+# %% ../../nbs/06_training/20_paths.ipynb #23c58ead
 class LearningPath(Callback):
     "Sets networks on a path, and tells its checkpoints from those of another."
 

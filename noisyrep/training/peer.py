@@ -19,6 +19,8 @@ from .method import Method, Recipe, Share, as_weight, rise
 class PeerLoss(ClassLoss):
     "Cross-entropy, less that of random pairs of a prediction and a label. Draws from torch's generator."
 
+    stored_name = "PeerLoss"
+
     def __init__(
         self,
         alpha: float = 1.0,  # the weight of the pairs; from a random start, raise this attribute from 0
@@ -49,6 +51,7 @@ class PeerLoss(ClassLoss):
 class Peer(Method):
     "Training by the peer loss."
 
+    stored_name = "Peer"
     recipe = Recipe(lr=0.02, batch_size=128, decay=0.99**300, clip=5)
 
     @dataclass(frozen=True)

@@ -45,26 +45,20 @@ class _Monitor(Callback):
         self.known, self.asked = torch.tensor(codes).split([len(part) for part in self.parts])
 
     def after_epoch(self) -> None:
-        known, asked = (
-            torch.from_numpy(represent(self.learn.model.body, part, "", batch_size=256))
-            for part in self.parts
-        )
-        self.learn.row["knn_accuracy"] = (
-            (knn_labels(known, self.known, asked) == self.asked).float().mean().item()
-        )
+        body = self.learn.model.body
+        known, asked = (torch.from_numpy(represent(body, part, "", batch_size=256)) for part in self.parts)
+        right = knn_labels(known, self.known, asked) == self.asked
+        self.learn.row["knn_accuracy"] = right.float().mean().item()
 
 # %% ../../nbs/06_training/16_pretraining.ipynb #15c7c9a9
 def pretrain_encoder(
-    network: Callable[
-        [int], Network
-    ],  # as for `train_classifier`; its body is trained, and its head is not used
+    network: Callable[[int], Network],  # as for `train_classifier`; only its body is trained
     images: Any,  # from `images_from_pictures` or `images_from_part`
     *,
     epochs: int,
     method: str = "simclr",  # or `moco`
     options: Mapping[str, Any] | None = None,  # the method's own
-    monitor: tuple[Any, Any]
-    | None = None,  # `(images, labels)` that vote, and `(images, labels)` to classify
+    monitor: tuple[Any, Any] | None = None,  # `(images, labels)` that vote, and the same to classify
     out: str | Path | None = None,  # a folder for the checkpoint and the log; the same call resumes from it
     optimiser: str | None = None,  # this and the next four default to the method's
     lr: float | None = None,

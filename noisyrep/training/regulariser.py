@@ -10,8 +10,8 @@ __all__ = ['StructureRegulariser']
 
 # %% ../../nbs/06_training/18_regulariser.ipynb #24462567
 import math
-from copy import copy, deepcopy
-from typing import Any, Literal, cast
+from copy import copy
+from typing import Any, Literal
 
 import torch
 from numpy.typing import ArrayLike
@@ -19,26 +19,73 @@ from torch import Tensor, nn
 
 from ..base.errors import InputError
 from ..base.ranks import total, world_size
-from ..data.labelled import Labelled, arguments, first_tensor
-from ..models.representation import evaluating, last_linear
-from ..ssl.contrastive import info_nce
-from ..ssl.encoder import ContrastiveEncoder, projection_head
-from ..ssl.joining import joined, norm_over_ranks
+from ..data.labelled import Labelled, first_tensor
+from ..ssl.joining import joined
 from ..ssl.structure import check_kind, structure_loss
-from ..theory.tools import as_rate, as_rows
+from ..theory.tools import as_rate
 from .contrast import Viewing
+from .guides import Guide
 from .hardware import autocast
 from .state import load_weights, weights_digest
 
+# %% ../../nbs/06_training/18_regulariser.ipynb #e0fa9b0c
+class _ExtraTerms(Viewing):
+    "Adds weighted terms to the loss, from the share `start` of the run on."
+
+    def __init__(self, weights: dict[str, float], start: float) -> None:
+        self._weights, self._start, self._head = weights, start, nn.Sequential()
+
+    def _terms(self, logits: Tensor) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._head.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_weights(self._head, state)
+
+    def before_train(self) -> None:
+        super().before_train()
+        if self.learn.dl is not self.learn.dls.train and not hasattr(self.learn.dl, "rows"):
+            raise InputError("This method makes batches of its own. Use the regulariser with another method.")
+        self._logged: list[dict[str, Tensor]] = []
+
+    def before_batch(self) -> None:
+        shared = world_size() == 1 or self.learn.dl.shared
+        self._on = self.learn.pct_train >= self._start - 1e-9 and len(self.learn.dl.rows) > 1 and shared
+
+    def after_loss(self) -> None:
+        if not self._on:
+            return
+        logits = self.learn.pred
+        if not (isinstance(logits, Tensor) and logits.shape[:-1] == self.learn.dl.rows.shape):
+            raise InputError(
+                "The regulariser needs a row of logits for each example. Use another method or model."
+            )
+        with autocast(logits.device, self.learn.precision):
+            terms = self._terms(logits)
+        added = sum(self._weights[name] * term for name, term in terms.items())
+        self.learn.loss_grad, self.learn.loss = self.learn.loss_grad + added, self.learn.loss + added
+        self._logged.append({name: term.detach() for name, term in terms.items()})
+
+    def after_backward(self) -> None:
+        for weights in self._head.parameters():  # the loop averages only the model's gradients
+            if weights.grad is not None and world_size() > 1:
+                weights.grad = total(weights.grad) / world_size()
+
+    def after_train(self) -> None:
+        for name in self._logged[0] if self._logged else ():
+            self.learn.row[name] = torch.stack([terms[name] for terms in self._logged]).mean().item()
+
 # %% ../../nbs/06_training/18_regulariser.ipynb #8e32e87b
-class StructureRegulariser(Viewing):
+class StructureRegulariser(_ExtraTerms):
     "A callback for `train` and `train_classifier` that adds Cheng et al.'s two terms to the loss."
+
+    stored_name = "StructureRegulariser"
 
     def __init__(
         self,
-        guide: nn.Module
-        | ArrayLike
-        | None = None,  # a frozen encoder, or (n, d) features of the training data
+        guide: nn.Module | ArrayLike | None = None,  # a frozen encoder, or (n, d) features of the data
         *,
         kind: Literal["type-1", "type-2", "angle"] = "type-1",  # see `structure_loss`
         weight: float = 1.0,  # of Reg
@@ -48,125 +95,41 @@ class StructureRegulariser(Viewing):
         check_kind(kind)
         if not (0 <= weight < math.inf and 0 <= contrast_weight < math.inf):
             raise InputError(f"The weights must be at least 0, got {weight!r} and {contrast_weight!r}.")
-        self._kind, self._start = kind, as_rate(start, "start")
-        self._weights = {"structure_loss": float(weight), "contrast_loss": float(contrast_weight)}
-        self._guide: nn.Module | Tensor | None = None
-        if isinstance(guide, nn.Module):
-            self._guide = deepcopy(guide.body if isinstance(guide, ContrastiveEncoder) else guide).eval()
-        elif guide is not None:
-            plain = guide.float().numpy(force=True) if isinstance(guide, Tensor) else guide
-            self._guide = torch.tensor(as_rows(plain, "guide"), dtype=torch.float32)
-        self._first_head: nn.Module | None = None
+        weights = {"structure_loss": float(weight), "contrast_loss": float(contrast_weight)}
+        super().__init__(weights, as_rate(start, "start"))
+        self._kind, self._guide = kind, Guide(guide)
 
     def _adapted(self, rows: Tensor, count: int, encoder: nn.Module | None) -> StructureRegulariser:
-        "A copy for some of `count` rows, whose head starts as that of a pretrained encoder."
-        self._check_guide(count)
         adapted = copy(self)
-        adapted._first_head = getattr(encoder, "projector", None)
-        adapted._guide = self._guide[rows] if isinstance(self._guide, Tensor) else self._guide
+        adapted._guide = self._guide.adapted(rows, count, encoder)
         return adapted
 
-    def _check_guide(self, count: int) -> None:
-        if isinstance(self._guide, Tensor) and len(self._guide) != count:
-            raise InputError(
-                f"guide has {len(self._guide):,} rows for {count:,} examples. Give one for each."
-            )
-
     def prepare(self, model: nn.Module, data: Labelled) -> list[nn.Parameter]:
-        self._check_guide(len(data))
         if hasattr(model, "members"):
             raise InputError("The regulariser works on one network. Use a method that does not train two.")
-        like, self._head = first_tensor(model), nn.Sequential()
-        [inputs] = data.inputs([torch.tensor([0])], like)
-        self._network, self._contrasts = model, self._guide is None and data.augments
-        if self._contrasts:
-            with evaluating(model):
-                self._layer = last_linear(model, inputs)
-            width = cast(Tensor, self._layer.weight).shape[1]
-            self._head.append(deepcopy(self._first_head or projection_head(width)))
-        elif self._guide is not None:
-            self._guide = self._guide.to(like.device, like.dtype)
-        elif not (isinstance(inputs, Tensor) and inputs.ndim == 2 and inputs.is_floating_point()):
-            raise InputError(
-                "The regulariser needs images from images_from_pictures, or vectors. For other inputs, "
-                "give it a guide: an encoder, or the features of each example."
-            )
-        return list(self._head.to(like).train().requires_grad_().parameters())
+        self._projector = self._guide.prepare(model, data)
+        self._head = nn.Sequential(self._projector.head) if self._projector else nn.Sequential()
+        return list(self._head.to(first_tensor(model)).train().requires_grad_().parameters())
 
     def settings(self) -> dict[str, Any]:
-        guide = nn.Identity() if self._guide is None else self._guide
+        guide = nn.Identity() if self._guide.source is None else self._guide.source
         return {"regulariser": [self._kind, self._start, self._weights], "the guide": weights_digest(guide)}
 
-    def state_dict(self) -> dict[str, Any]:
-        return self._head.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        load_weights(self._head, state)
-
-    def _watch(self) -> None:
-        self._seen: list[Tensor] = []
-        self._hook = self._layer.register_forward_pre_hook(lambda _, given: self._seen.append(given[0]))
-
-    def before_train(self) -> None:
-        super().before_train()
-        if self.learn.dl is not self.learn.dls.train and not hasattr(self.learn.dl, "rows"):
-            raise InputError("This method makes batches of its own. Use the regulariser with another method.")
-        self._terms: list[dict[str, Tensor]] = []
-
     def before_batch(self) -> None:
-        shared = world_size() == 1 or self.learn.dl.shared
-        self._on = self.learn.pct_train >= self._start - 1e-9 and len(self.learn.dl.rows) > 1 and shared
-        if self._on and self._contrasts:
-            self._watch()
+        super().before_batch()
+        self._hook = self._projector.watch() if self._on and self._projector else None
 
     def after_pred(self) -> None:
-        if self._on and self._contrasts:
+        if self._hook:
             self._hook.remove()
 
-    def _contrast(self) -> Tensor:
-        [plain] = self.learn.dls.train.data.inputs([self.learn.dl.rows], first_tensor(self._network))
-        self._watch()
-        with self._hook, norm_over_ranks():
-            for view in self.two_views(plain):
-                self._network(view)
-            first, second = (joined(self._head(features).to(plain.dtype)) for features in self._seen)
-        return info_nce(first, second)
-
-    def _features(self) -> Tensor:
-        if self._contrasts:
-            with norm_over_ranks():
-                return self._head(self._seen[-1])
-        if isinstance(self._guide, nn.Module):
-            with torch.no_grad():
-                return self._guide(*arguments(self._guide, self.learn.xb[0])).flatten(1)
-        return self.learn.xb[0] if self._guide is None else self._guide[self.learn.dl.rows]
-
-    def after_loss(self) -> None:
-        if not self._on:
-            return
-        logits, terms = self.learn.pred, {}
-        if not (isinstance(logits, Tensor) and logits.shape[:-1] == self.learn.dl.rows.shape):
-            raise InputError(
-                "The regulariser needs a row of logits for each example. Use another method or model."
-            )
-        with autocast(logits.device, self.learn.precision):
-            if self._weights["structure_loss"]:
-                features = joined(self._features().to(logits.dtype))
-                terms["structure_loss"] = structure_loss(joined(logits), features, self._kind)
-            if self._weights["contrast_loss"] and self._contrasts:
-                terms["contrast_loss"] = self._contrast()
-        added = sum(self._weights[name] * term for name, term in terms.items())
-        self.learn.loss_grad, self.learn.loss = self.learn.loss_grad + added, self.learn.loss + added
-        self._terms.append({name: term.detach() for name, term in terms.items()})
-        self._seen = []
-
-    def after_backward(self) -> None:
-        for (
-            weights
-        ) in self._head.parameters():  # the head is not in the model, whose gradients the loop averages
-            if weights.grad is not None and world_size() > 1:
-                weights.grad = total(weights.grad) / world_size()
-
-    def after_train(self) -> None:
-        for name in self._terms[0] if self._terms else ():
-            self.learn.row[name] = torch.stack([terms[name] for terms in self._terms]).mean().item()
+    def _terms(self, logits: Tensor) -> dict[str, Tensor]:
+        terms, projector, rows = {}, self._projector, self.learn.dl.rows
+        if self._weights["structure_loss"]:
+            features = projector.projections() if projector else self._guide.features(self.learn.xb[0], rows)
+            whole = joined(features.to(logits.dtype))
+            terms["structure_loss"] = structure_loss(joined(logits), whole, self._kind)
+        if self._weights["contrast_loss"] and projector:
+            [plain] = self.learn.dls.train.data.inputs([rows], first_tensor(projector.network))
+            terms["contrast_loss"] = projector.contrast(self.two_views(plain))
+        return terms

@@ -25,6 +25,8 @@ LOG_ZERO = math.log(1e-4)
 class SCELoss(ClassLoss):
     "Symmetric cross-entropy. The defaults are those for CIFAR-10; CIFAR-100 has the weights 6 and 0.1."
 
+    stored_name = "SCELoss"
+
     def __init__(
         self,
         alpha: float = 0.1,  # the weight of cross-entropy
@@ -46,6 +48,7 @@ class SCELoss(ClassLoss):
 class SCE(LossMethod):
     "Training by symmetric cross-entropy."
 
+    stored_name = "SCE"
     module = SCELoss
     recipe = Recipe(lr=0.01, batch_size=128, weight_decay=1e-4, shape=cosine_schedule(), clip=5)
     for_many_classes: ClassVar[Mapping[str, Any]] = {"alpha": 6.0, "beta": 0.1}

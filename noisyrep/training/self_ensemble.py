@@ -16,17 +16,17 @@ from .averaging import Averaging, follow, patched
 from .hardware import autocast
 from .method import Recipe, Share, first_epochs, rise
 from .schedules import cosine_schedule
-from .stateful import inputs_of, judges, logits_of
+from .stateful import held_out_rows, inputs_of, logits_of
 
 # %% ../../nbs/07_methods/46_self_ensemble.ipynb #a0587172
 def mean_teacher_loss(
-    logits: Tensor, taught: Tensor, labels: Tensor, accepted: Tensor, weight: float
+    logits: Tensor, teacher: Tensor, labels: Tensor, accepted: Tensor, weight: float
 ) -> Tensor:
     "The student's loss, from its logits and the teacher's probabilities."
     supervised = accepted * nn.functional.cross_entropy(logits, labels, reduction="none")
-    return (supervised + weight * (logits.softmax(1) - taught).square().sum(1)).mean()
+    return (supervised + weight * (logits.softmax(1) - teacher).square().sum(1)).mean()
 
-
+# %% ../../nbs/07_methods/46_self_ensemble.ipynb #4d4d1b46
 def agrees(running: Tensor, labels: Tensor) -> Tensor:
     "Which labels the filter accepts."
     return running.argmax(1) == labels
@@ -35,6 +35,7 @@ def agrees(running: Tensor, labels: Tensor) -> Tensor:
 class SELF(Averaging):
     "Rounds of training with a mean teacher, between which the labels are filtered."
 
+    stored_name = "SELF"
     needs_trusted, recipe = True, Recipe(lr=0.05, batch_size=128, shape=cosine_schedule(), clip=5)
 
     @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class SELF(Averaging):
 
     def set_up(self) -> None:
         super().set_up()
-        device, count, self.held_out = self.labels.device, len(self.labels), judges(self)
+        device, count, self.held_out = self.labels.device, len(self.labels), held_out_rows(self)
         self.memory["accepted"] = torch.ones(count, dtype=torch.bool, device=device)
         self.memory["accepted"][self.held_out] = False
         self.memory["running"] = torch.zeros(count, self.n_classes, device=device)
@@ -61,16 +62,16 @@ class SELF(Averaging):
     def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         view = inputs_of(self, rows := self.learn.dl.rows, augment=True)
         with torch.no_grad(), autocast(view.device, self.learn.precision):
-            taught = self.other(view if self.examples.augments else patched(view, 0.1)).float().softmax(1)
+            teacher = self.other(view if self.examples.augments else patched(view, 0.1)).float().softmax(1)
         weight = self.options.consistency * rise(self.learn.pct_train, self.options.ramp)
-        return mean_teacher_loss(logits, taught, labels, self.memory["accepted"][rows], weight)
+        return mean_teacher_loss(logits, teacher, labels, self.memory["accepted"][rows], weight)
 
     def after_train(self) -> None:
         super().after_train()
         memory, epochs = self.memory, self.learn.n_epoch
-        taught = logits_of(self, torch.arange(len(self.labels))).softmax(1)
-        memory["running"].lerp_(taught, 1 - self.options.alpha)
-        score = agrees(taught, self.labels)[self.held_out].double().mean().item()
+        teacher = logits_of(self, torch.arange(len(self.labels))).softmax(1)
+        memory["running"].lerp_(teacher, 1 - self.options.alpha)
+        score = agrees(teacher, self.labels)[self.held_out].double().mean().item()
         best, best_of_round, waited = memory["scores"].tolist()
         if score >= best:
             follow(memory["best"], self.plain, decay=0)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..models.representation import represent
 from .method import Share, digest_of, first_epochs
-from .stateful import SomeRows, StatefulMethod, on_the_side
+from .stateful import StatefulMethod, on_first_rank
 
 # %% ../../nbs/07_methods/52_self_learning.ipynb #75f5bee0
 def prototypes(features: Tensor, count: int = 8) -> Tensor:
@@ -35,6 +35,8 @@ def two_label_loss(logits: Tensor, labels: Tensor, corrected: Tensor, alpha: flo
 # %% ../../nbs/07_methods/52_self_learning.ipynb #45855705
 class SelfLearning(StatefulMethod):
     "Training on each example's given label and on that of the nearest prototypes."
+
+    stored_name = "SelfLearning"
 
     @dataclass(frozen=True)
     class Options:
@@ -66,9 +68,9 @@ class SelfLearning(StatefulMethod):
     def before_train(self) -> None:
         epoch, epochs = self.learn.epoch, self.learn.n_epoch
         if self.trusted.sum() > 1 and epoch >= epochs - min(round(self.options.tuning * epochs), epochs - 1):
-            self.learn.dl = SomeRows(self, self.trusted.nonzero()[:, 0])
+            self.learn.dl = self.learn.dls.train.over(self.trusted.nonzero()[:, 0])
         elif epoch >= first_epochs(self.options.warm_up, epochs):
-            self.memory["corrected"].copy_(on_the_side(self, self._corrected))
+            self.memory["corrected"].copy_(on_first_rank(self, self._corrected))
 
     def batch_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         return two_label_loss(

@@ -9,7 +9,7 @@ __all__ = []
 import hashlib
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from ..base.errors import InputError, first_line
 from ..base.files import new_file
 
 # %% ../../nbs/06_training/02_state.ipynb #bcace776
-_FORMAT = 1
+_FORMAT = 2
 
 
 def _outline(value: Any, tensors: dict[str, Tensor]) -> Any:
@@ -41,11 +41,10 @@ def _outline(value: Any, tensors: dict[str, Tensor]) -> Any:
         return value
     raise InputError(
         f"A checkpoint cannot hold a {type(value).__name__}. A state_dict may have tensors, arrays, numbers "
-        "and "
-        "text, in lists, tuples and dicts."
+        "and text, in lists, tuples and dicts."
     )
 
-
+# %% ../../nbs/06_training/02_state.ipynb #027befc1
 def _filled(outline: Any, tensors: Mapping[str, Tensor]) -> Any:
     if not isinstance(outline, dict):
         return outline
@@ -56,20 +55,20 @@ def _filled(outline: Any, tensors: Mapping[str, Tensor]) -> Any:
         return {_filled(key, tensors): _filled(part, tensors) for key, part in content}
     return {"list": list, "tuple": tuple}[kind](_filled(part, tensors) for part in content)
 
-
+# %% ../../nbs/06_training/02_state.ipynb #2da2e393
 def copy_state(state: Any) -> Any:
     "A copy on the CPU that shares nothing with `state`."
     tensors: dict[str, Tensor] = {}
     return _filled(_outline(state, tensors), tensors)
 
-
+# %% ../../nbs/06_training/02_state.ipynb #309fd986
 def load_weights(model: torch.nn.Module, weights: Mapping[str, Any]) -> None:
     "Like `load_state_dict`, for layers that look at the version note which a plain dict lacks."
     own = model.state_dict()
     own.update({name: weights[name] for name in own})
     model.load_state_dict(own)
 
-
+# %% ../../nbs/06_training/02_state.ipynb #d259ae7e
 def weights_digest(weights: torch.nn.Module | Tensor) -> str:
     "Tells one set of weights from another, wherever they are."
     total = hashlib.sha256()
@@ -77,35 +76,35 @@ def weights_digest(weights: torch.nn.Module | Tensor) -> str:
         total.update(each.float().numpy(force=True).tobytes())
     return total.hexdigest()
 
-
+# %% ../../nbs/06_training/02_state.ipynb #6084a8e4
 def save_tensors(path: Path, tensors: dict[str, Tensor], **notes: str) -> None:
     "Write a safetensors file whole or not at all."
     with new_file(path) as scratch:
         # `save_file` would not raise an OSError on a full disk.
         scratch.write_bytes(save(tensors, {"format_version": str(_FORMAT), **notes}))
 
-
+# %% ../../nbs/06_training/02_state.ipynb #135e30a8
 def _checksum(outline: str, tensors: Mapping[str, Tensor]) -> str:
-    "safetensors has none, so a flipped bit would pass. A checkpoint that lacks one is read unchecked."
+    "Some files of format 1 have none, and are read unchecked."
     total = zlib.crc32(outline.encode())
     for _, tensor in sorted(tensors.items()):
         if tensor.numel():
             total = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, total)
     return str(total)
 
-
+# %% ../../nbs/06_training/02_state.ipynb #428a583d
 def save_state(path: Path, state: Any) -> None:
     "Store nested containers of tensors and plain values."
     tensors: dict[str, Tensor] = {}
     outline = json.dumps(_outline(state, tensors))
     save_tensors(path, tensors, outline=outline, checksum=_checksum(outline, tensors))
 
-
+# %% ../../nbs/06_training/02_state.ipynb #208e43f0
 class DamagedStateError(InputError):
     "A checkpoint cannot be read."
 
-
-def load_state(path: Path) -> Any:
+# %% ../../nbs/06_training/02_state.ipynb #3036d883
+def load_state(path: Path, migrate: Callable[[Any], Any] = lambda state: state) -> Any:
     "Read what `save_state` stored."
     try:
         with safe_open(path, "pt") as file:
@@ -114,7 +113,8 @@ def load_state(path: Path) -> Any:
                 tensors = {name: file.get_tensor(name).clone() for name in names}
                 if notes.get("checksum") not in (None, _checksum(notes["outline"], tensors)):
                     raise ValueError("its checksum is wrong")
-                return _filled(json.loads(notes["outline"]), tensors)
+                state = _filled(json.loads(notes["outline"]), tensors)
+                return state if version == _FORMAT else migrate(state)
     except (OSError, SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise DamagedStateError(
             f"{path} is damaged ({first_line(error)}). Restore it, or empty its folder to start again."

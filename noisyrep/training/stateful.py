@@ -6,7 +6,7 @@
 __all__ = ['StatefulMethod']
 
 # %% ../../nbs/07_methods/02_stateful.ipynb #71b5312f
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -19,8 +19,7 @@ from ..base.progress import warn
 from ..base.ranks import from_first, rank, total, world_size
 from ..data.labelled import arguments, first_tensor
 from .callbacks import own_randomness
-from .hardware import autocast, go_apart, own_part
-from .loop import batches_of
+from .hardware import autocast
 from .method import Method, Recipe, first_epochs
 from .state import copy_state, load_weights
 
@@ -82,7 +81,7 @@ def inputs_of(method: Method, rows: Tensor, augment: bool) -> Any:
     [x] = method.examples.inputs([rows], first_tensor(method.plain), augment=augment)
     return x
 
-
+# %% ../../nbs/07_methods/02_stateful.ipynb #449600bc
 def require_floats(method: Method) -> None:
     "Refuse graphs, tokens and the like."
     x = inputs_of(method, torch.tensor([0]), augment=False)
@@ -91,15 +90,15 @@ def require_floats(method: Method) -> None:
             f"{type(method).__name__} needs images or vectors of floats. Use a loss, such as gce."
         )
 
-
-def judges(method: Method) -> Tensor:
+# %% ../../nbs/07_methods/02_stateful.ipynb #c2490e1e
+def held_out_rows(method: Method) -> Tensor:
     "A mask of the trusted rows to hold out of training: all, or as many as make a fifth of the data."
     rows = method.trusted.nonzero()[:, 0]
     rows = rows[torch.randperm(len(rows))[: max(1, len(method.trusted) // 5)]]
     return torch.zeros_like(method.trusted).index_fill(0, rows, True)
 
-
-def unvouched(method: Method) -> Tensor:
+# %% ../../nbs/07_methods/02_stateful.ipynb #5c29e742
+def of_untrusted_classes(method: Method) -> Tensor:
     "A mask, on the CPU, of the rows whose label no trusted row has. If there are any, it warns."
     labels = method.labels.cpu()
     mask = ~torch.isin(labels, labels[method.trusted])
@@ -110,24 +109,24 @@ def unvouched(method: Method) -> Tensor:
         )
     return mask
 
-
-def with_stand_ins(method: Method) -> Tensor:
+# %% ../../nbs/07_methods/02_stateful.ipynb #d1b25595
+def trusted_pool(method: Method) -> Tensor:
     "The trusted rows and, for each class without any, as many of its rows as the others have on average."
-    labels, pool, missing = method.labels.cpu(), method.trusted.clone(), unvouched(method)
+    labels, pool, missing = method.labels.cpu(), method.trusted.clone(), of_untrusted_classes(method)
     each = int(pool.sum()) // len(labels[pool].unique())
     for label in labels[missing].unique():
         rows = (labels == label).nonzero()[:, 0]
         pool[rows[torch.randperm(len(rows))[:each]]] = True
     return pool
 
-
+# %% ../../nbs/07_methods/02_stateful.ipynb #d526496b
 def trusted_batch(method: Method, size: int, among: Tensor | None = None) -> tuple[Tensor, Tensor]:
     "Augmented inputs and labels of trusted rows. None comes twice before all have come."
     pool = (method.trusted if among is None else among).nonzero()[:, 0]
     rows = pool[torch.randperm(len(pool))[torch.arange(size) % len(pool)]]
     return inputs_of(method, rows, augment=True), method.labels[rows]
 
-
+# %% ../../nbs/07_methods/02_stateful.ipynb #86e2c9ca
 def logits_of(method: Method, rows: Tensor) -> Tensor:
     "The network's output in evaluation mode, without augmentation. The processes share the work."
     model, like, was_training = method.plain, first_tensor(method.plain), method.plain.training
@@ -141,37 +140,18 @@ def logits_of(method: Method, rows: Tensor) -> Tensor:
     model.train(was_training)
     return total(logits)
 
-
-def on_the_side(method: Method, work: Callable[[], Result]) -> Result:
+# %% ../../nbs/07_methods/02_stateful.ipynb #8f79e289
+def on_first_rank(method: Method, work: Callable[[], Result]) -> Result:
     "Do something in one process, with random numbers of its own, and give all a copy on the CPU."
     with own_randomness(method.labels.device, int(torch.randint(2**31, ()))):
         return from_first(lambda: copy_state(work()))
-
-# %% ../../nbs/07_methods/02_stateful.ipynb #6b7a2607
-class SomeRows:
-    "Stands in for the training loader, for an epoch over a part of the data."
-
-    def __init__(self, method: Method, rows: Tensor) -> None:
-        self.method, self.rows, self.weight, self.shared = method, rows, 1.0, False
-        self.batches = batches_of(rows[torch.randperm(len(rows))], method.learn.dls.train.size)
-
-    def __len__(self) -> int:
-        return len(self.batches)
-
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        go_apart()
-        model, parts = self.method.plain, [own_part(rows) for rows in self.batches]
-        made = self.method.examples.inputs([rows for rows, _ in parts], first_tensor(model), augment=True)
-        for whole, (rows, weight), x in zip(self.batches, parts, made, strict=True):
-            self.rows, self.weight, self.shared = rows, weight, len(rows) < len(whole)
-            yield *arguments(model, x), self.method.labels[self.rows]
 
 # %% ../../nbs/07_methods/02_stateful.ipynb #e9a9a7ac
 class TwoStages(StatefulMethod):
     "Trains for the share `first_stage` of the run, calls `conclude`, and starts again."
 
     def conclude(self) -> None:
-        "Put into memory what the first network has to teach."
+        "Put into memory what the second stage needs of the first network."
         raise NotImplementedError
 
     def set_up(self) -> None:
