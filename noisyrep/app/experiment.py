@@ -10,7 +10,7 @@ __all__ = ['Setting', 'RunContext', 'Experiment']
 
 # %% ../../nbs/13_app/64_experiment.ipynb #b3f8e88e
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,10 @@ class RunContext:
     seed: int
     folder: Path
     device: str = "cpu"
+
+    def with_options(self, options: Mapping[str, Any]) -> RunContext:
+        "The same run, with some of its options changed."
+        return replace(self, setting=replace(self.setting, options={**self.setting.options, **options}))
 
 # %% ../../nbs/13_app/64_experiment.ipynb #2fd63ad2
 @dataclass(frozen=True)

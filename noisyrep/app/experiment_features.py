@@ -16,6 +16,15 @@ import pandas as pd
 from ..base.errors import InputError, first_line
 from ..theory.tools import Floats, as_labels, as_rows, same_length
 
+# %% ../../nbs/13_app/74_experiment_features.ipynb #a08e70d5
+def label_table(path: Path, table: Path) -> pd.DataFrame:
+    "A row of text for each row of the features in `path`."
+    rows = pd.read_csv(table, dtype=str, keep_default_na=False)
+    with np.load(path, allow_pickle=False) as arrays:
+        if "ids" in arrays and "id" in rows:
+            return rows.set_index("id").loc[arrays["ids"].astype(str)].reset_index(drop=True)
+    return rows
+
 # %% ../../nbs/13_app/74_experiment_features.ipynb #bf37e346
 def labelled_features(path: Path, table: Path | None = None) -> tuple[Floats, Any]:
     "The features of a file, and their true labels."
@@ -25,10 +34,7 @@ def labelled_features(path: Path, table: Path | None = None) -> tuple[Floats, An
             if table is None or "labels" in arrays:
                 labels = as_labels(arrays["labels"].astype(str))
             else:
-                rows = pd.read_csv(table, dtype=str, keep_default_na=False)
-                if "ids" in arrays and "id" in rows:
-                    rows = rows.set_index("id").loc[arrays["ids"].astype(str)]
-                labels = rows["clean"].to_numpy(dtype=str)
+                labels = label_table(path, table)["clean"].to_numpy(dtype=str)
         same_length(features=features, labels=labels)
     except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(

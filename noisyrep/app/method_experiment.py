@@ -7,17 +7,31 @@ __all__ = ['METHODS_EXPERIMENT']
 
 # %% ../../nbs/13_app/80_method_experiment.ipynb #e437f80a
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from importlib.util import find_spec
+from itertools import chain
 from typing import Any
 
 from .experiment import Experiment, RunContext, Setting
 from ..base.errors import InputError
 from ..base.progress import warn
-from ..theory.tools import as_count
+from ..theory.tools import check_sizes
 from ..training.names import METHODS, check_method, find_method
 
 # %% ../../nbs/13_app/80_method_experiment.ipynb #1b219221
+HEADS = ("robust-head", "robust-head-trusted", "cleanlab")
+
+
+def _chosen(names: list[str]) -> list[str]:
+    spelt_out = ([*METHODS, *HEADS] if name == "all" else [name] for name in names)
+    chosen = list(dict.fromkeys(chain.from_iterable(spelt_out)))
+    for name in set(chosen) - set(HEADS):
+        check_method(name)
+    if "cleanlab" in chosen and find_spec("cleanlab") is None:
+        warn("cleanlab is not installed, so its rows are left out. Install noisyrep[bench] to have them.")
+        chosen.remove("cleanlab")
+    return chosen
+
+# %% ../../nbs/13_app/80_method_experiment.ipynb #283a9620
 WITH_TRUSTED = (
     "dwc",
     "glc",
@@ -29,33 +43,14 @@ WITH_TRUSTED = (
     "cleannet",
     "self-learning",
 )
-HEADS = ("robust-head", "robust-head-trusted", "cleanlab")
-_COST = {"dividemix": 5, "dwc": 5, "ieg": 8, "l2r": 4, "meta-weight-net": 5, "self": 2}  # against ce, roughly
-_COST |= dict.fromkeys(["coteaching", "coteaching-plus", "jocor"], 2)
-
-
-def _chosen(names: list[str]) -> list[str]:
-    chosen = list(
-        dict.fromkeys(each for name in names for each in ([*METHODS, *HEADS] if name == "all" else [name]))
-    )
-    for name in set(chosen) - set(HEADS):
-        check_method(name)
-    if "cleanlab" in chosen and find_spec("cleanlab") is None:
-        warn("cleanlab is not installed, so its rows are left out. Install noisyrep[bench] to have them.")
-        chosen.remove("cleanlab")
-    return chosen
-
-
-def _is_own(name: str) -> bool:
-    return name not in HEADS and not isinstance(METHODS.get(name), str)
 
 
 def _gets_trusted(name: str) -> bool:
-    return (
-        find_method(name).needs_trusted if _is_own(name) else name in (*WITH_TRUSTED, "robust-head-trusted")
-    )
+    if name in HEADS or isinstance(METHODS.get(name), str):
+        return name in (*WITH_TRUSTED, "robust-head-trusted")
+    return find_method(name).needs_trusted
 
-
+# %% ../../nbs/13_app/80_method_experiment.ipynb #d0a6c2b9
 def _files(shared: Mapping[str, Any]) -> dict[str, Any]:
     data, name = shared["data"], shared["dataset"]
     if data is None and name == "digits":
@@ -68,12 +63,13 @@ def _files(shared: Mapping[str, Any]) -> dict[str, Any]:
         )
     return files | ({"labels": labels} if (labels := data / f"{name}-labels.csv").is_file() else {})
 
+# %% ../../nbs/13_app/80_method_experiment.ipynb #96dbea8f
+_COST = {"dividemix": 5, "dwc": 5, "ieg": 8, "l2r": 4, "meta-weight-net": 5, "self": 2}  # against ce, roughly
+_COST |= dict.fromkeys(["coteaching", "coteaching-plus", "jocor"], 2)
+
 
 def _leaderboard(shared: Mapping[str, Any]) -> Iterator[Setting]:
-    for name, least in {"rows": 50, "epochs": 1, "trusted": 1}.items():
-        as_count(shared[name], name, least)
-    if not shared["width"] > 0:
-        raise InputError(f"width must be above 0, got {shared['width']}.")
+    check_sizes(shared, "width", rows=50, epochs=1, trusted=1)
     files, methods = _files(shared), _chosen(shared["methods"])
     for noise in shared["noises"]:
         for method in methods:
@@ -84,10 +80,8 @@ def _leaderboard(shared: Mapping[str, Any]) -> Iterator[Setting]:
             yield Setting(f"{method}/{noise}", own, files, kind=method, seconds=seconds)
 
 # %% ../../nbs/13_app/80_method_experiment.ipynb #a9ecf678
-_UNIFORM, _FLIPPED = (
-    ("uniform0", "uniform20", "uniform40", "uniform80"),
-    ("flipped20", "flipped40", "flipped80"),
-)
+_UNIFORM = ("uniform0", "uniform20", "uniform40", "uniform80")
+_FLIPPED = ("flipped20", "flipped40", "flipped80")
 _INSTANCE = ("instance20", "instance40", "instance60")
 _SYMMETRIC = ("symmetric20", "symmetric40", "symmetric60", "symmetric80")
 _LI = [  # Tables 5 to 8: data, method, trusted labels a class, noises, accuracies
@@ -121,52 +115,34 @@ _AS_PUBLISHED |= {"gce": {"optimiser": "sgd", "lr": 0.1, "weight_decay": 5e-4, "
 _AS_PUBLISHED |= {"apl": {"optimiser": "sgd", "lr": 0.01, "weight_decay": 1e-4, "options": {"warm_up": 0}}}
 _CLOTHING = {"ieg": 77.21, "cleannet": 79.9, "forward": 80.38, "self-learning": 81.16}
 _WEBVISION = {
-    "mentornet": {
-        "accuracy": 63.0,
-        "top5_accuracy": 81.4,
-        "imagenet_accuracy": 57.8,
-        "imagenet_top5_accuracy": 79.92,
-    },
+    "mentornet": {"accuracy": 63.0, "top5_accuracy": 81.4}
+    | {"imagenet_accuracy": 57.8, "imagenet_top5_accuracy": 79.92},
     "ieg": {"imagenet_accuracy": 80.0, "imagenet_top5_accuracy": 94.9},
 }
 
-
+# %% ../../nbs/13_app/80_method_experiment.ipynb #0bc9944c
 def _published() -> Iterator[tuple[dict[str, Any], Mapping[str, float]]]:
     for table, network, epochs in ((_LI, "preact-resnet18", 300), (_CHENG, "resnet34-small", 100)):
         for dataset, method, trusted, noises, values in table:
             for noise, value in zip(noises, values, strict=False):
                 own = {"dataset": dataset, "method": method, "noise": noise, "trusted": trusted}
-                yield (
-                    own | {"network": network, "epochs": epochs, "training": _AS_PUBLISHED.get(method, {})},
-                    {"accuracy": value},
-                )
+                own |= {"network": network, "epochs": epochs, "training": _AS_PUBLISHED.get(method, {})}
+                yield own, {"accuracy": value}
     for method, value in _CLOTHING.items():
-        own = {
-            "dataset": "clothing1m",
-            "method": method,
-            "network": "resnet50",
-            "pretrained": True,
-            "epochs": 15,
-        }
+        own = {"dataset": "clothing1m", "method": method, "network": "resnet50", "pretrained": True}
         own |= {"training": {"lr": 0.002, "batch_size": 32, "weight_decay": 1e-3, "drops": [1 / 3, 2 / 3]}}
-        own |= {"trusted": 0 if method == "forward" else "clean"}
+        own |= {"epochs": 15, "trusted": 0 if method == "forward" else "clean"}
         yield own | {"tuning_epochs": 10 * (method in ("cleannet", "forward"))}, {"accuracy": value}
     for method, paper in _WEBVISION.items():
         own = {"dataset": "webvision", "method": method, "network": "inception-resnet-v2", "epochs": 100}
         yield own | {"trusted": "clean", "training": {"lr": 0.01, "batch_size": 32, "drops": [0.4]}}, paper
 
-
+# %% ../../nbs/13_app/80_method_experiment.ipynb #1183f6e7
 def _paper(shared: Mapping[str, Any]) -> Iterator[Setting]:
-    if not shared["length"] > 0:
-        raise InputError(f"length must be above 0, got {shared['length']}.")
+    check_sizes(shared, "length")
+    usual: dict[str, Any] = dict(noise="", tuning_epochs=0, width=1.0, images=10**9, test_images=10**9)
     for given, paper in _published():
-        own: dict[str, Any] = {
-            "noise": "",
-            "tuning_epochs": 0,
-            "width": 1.0,
-            "images": 10**9,
-            "test_images": 10**9,
-        } | given
+        own = usual | given
         own["epochs"], large = max(2, round(own["epochs"] * shared["length"])), "cifar" not in own["dataset"]
         method, where = own["method"], "-".join(filter(None, (own["dataset"], own["noise"])))
         seconds = own["epochs"] * (3e5 if large else 3500) * _COST.get(method, 1)
@@ -177,26 +153,20 @@ def _paper(shared: Mapping[str, Any]) -> Iterator[Setting]:
 def _measure(run: RunContext) -> dict[str, float]:
     from noisyrep.app.method_runs import measure_features, measure_pictures  # listing the runs needs no torch
 
-    options = dict(run.setting.options)
+    options = run.setting.options
     if "network" not in options:
         return measure_features(run)
     if options.get("miniature"):
-        options |= {"network": "mlp", "pretrained": False, "width": 0.03, "images": 40, "test_images": 20}
-        options |= {"image_size": 16, "tuning_epochs": min(1, options["tuning_epochs"])}
-        options |= {"stand_in": run.setting.data is None}
-    return measure_pictures(replace(run, setting=replace(run.setting, options=options)))
+        tiny = {"network": "mlp", "pretrained": False, "width": 0.03, "images": 40, "test_images": 20}
+        tiny |= {"image_size": 16, "tuning_epochs": min(1, options["tuning_epochs"])}
+        run = run.with_options(tiny | {"stand_in": run.setting.data is None})
+    return measure_pictures(run)
 
-
+# %% ../../nbs/13_app/80_method_experiment.ipynb #e7d32257
 _CPU = {"seeds": 3, "dataset": "cifar10", "rows": 3000, "epochs": 20, "width": 0.5, "trusted": 10}
 _CPU |= {"methods": ["all"], "noises": ["aggre", "worst", "symmetric60", "flipped40", "instance40"]}
-_SMOKE = _CPU | {
-    "seeds": 1,
-    "dataset": "digits",
-    "rows": 300,
-    "epochs": 2,
-    "width": 0.125,
-    "noises": ["symmetric40"],
-}
+_SMOKE = _CPU | {"seeds": 1, "dataset": "digits", "rows": 300, "epochs": 2, "width": 0.125}
+_SMOKE |= {"noises": ["symmetric40"]}
 
 # %% ../../nbs/13_app/80_method_experiment.ipynb #26a3a5b7
 METHODS_EXPERIMENT = Experiment(

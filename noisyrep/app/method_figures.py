@@ -21,7 +21,7 @@ def _parts(results: Results) -> pd.DataFrame:
     names = results.table["setting"].str.extract(r"(?P<method>.+)/(?P<noise>.+)")
     return results.table.fillna({"std": 0}).join(names).assign(trusted=results.table["setting"].map(trusted))
 
-
+# %% ../../nbs/13_app/82_method_figures.ipynb #0ead36b4
 def _dots(ax: Any, rows: pd.DataFrame, order: list[str]) -> None:
     for row in rows.to_dict("records"):
         colour = "C3" if row["method"] == "ce" else "C1" if row["method"] in HEADS else "C0"
@@ -30,7 +30,7 @@ def _dots(ax: Any, rows: pd.DataFrame, order: list[str]) -> None:
     ax.set(yticks=range(len(order)), yticklabels=order, ylim=(-0.7, len(order) - 0.3))
     ax.grid(alpha=0.25)
 
-
+# %% ../../nbs/13_app/82_method_figures.ipynb #057e6aba
 def _board(figure: Figure, table: pd.DataFrame, metric: str, label: str) -> None:
     rows = table[table["metric"] == metric]
     order = list(rows.groupby("method")["value"].mean().sort_values().index)
@@ -51,7 +51,7 @@ def _board(figure: Figure, table: pd.DataFrame, metric: str, label: str) -> None
     marks = [Line2D([], [], marker="o", linestyle="", color=edge, mfc=face) for edge, face in keys.values()]
     figure.legend(marks, keys, loc="outside upper center", ncols=4, frameon=False)
 
-
+# %% ../../nbs/13_app/82_method_figures.ipynb #01a829d1
 def draw_leaderboard(figure: Figure, results: Results) -> None:
     "Accuracy on each noise, and the mean time; or, for the papers' rows, ours beside theirs."
     table = _parts(results)
@@ -66,7 +66,7 @@ def draw_leaderboard(figure: Figure, results: Results) -> None:
     ax.set(xlabel="test accuracy, %", ylim=(-0.7, len(rows) - 0.3))
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
 
-
+# %% ../../nbs/13_app/82_method_figures.ipynb #79da9d44
 def draw_flags(figure: Figure, results: Results) -> None:
     "How well the methods that flag labels find the wrong ones."
     if ((table := _parts(results))["metric"] == "f1").any():

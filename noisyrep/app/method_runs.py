@@ -8,7 +8,7 @@ __all__ = []
 # %% ../../nbs/13_app/78_method_runs.ipynb #31c674b5
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib import import_module
@@ -23,8 +23,8 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.preprocessing import normalize
 
 from .experiment import RunContext
-from .experiment_features import labelled_features
-from .experiment_images import network_builder, sampled_benchmark
+from .experiment_features import label_table, labelled_features
+from .experiment_images import network_builder, sampled_benchmark, train_run
 from .flags import Flags
 from .training_plan import Plan, training_settings
 from ..base.errors import InputError, some
@@ -38,9 +38,9 @@ from ..noise.corruption import stream
 from ..noise.flips import block_flips, cifar10_flips, flip_noise, pair_flips
 from ..noise.instance import instance_noise
 from ..noise.symmetric import symmetric_noise
-from ..probes.classifier_probe import Seen, accuracies
+from ..probes.classifier_probe import Activations, accuracies
 from ..theory.tools import Ints, Mask, encode
-from ..training.classifier import train_classifier, tune_on_trusted
+from ..training.classifier import tune_on_trusted
 
 # %% ../../nbs/13_app/78_method_runs.ipynb #7a63b0f4
 def noisy_labels(noise: str, true: Ints, inputs: Any, n_classes: int, seed: int) -> Ints:
@@ -61,8 +61,8 @@ def noisy_labels(noise: str, true: Ints, inputs: Any, n_classes: int, seed: int)
         true, rate, inclusive=kind == "uniform", exact=True, classes=n_classes, seed=seed
     ).labels
 
-
-def _drawn(true: Ints, per_class: int, seed: int) -> Mask:
+# %% ../../nbs/13_app/78_method_runs.ipynb #4f242c51
+def _trusted_sample(true: Ints, per_class: int, seed: int) -> Mask:
     order = stream(seed, "trusted").permutation(len(true))
     chosen = [order[true[order] == each][:per_class] for each in np.unique(true)]
     return np.isin(np.arange(len(true)), np.concatenate(chosen))
@@ -81,29 +81,20 @@ class _Task:
     def labels(self) -> Ints:
         return np.where(self.verified >= 0, self.verified, self.given)
 
+# %% ../../nbs/13_app/78_method_runs.ipynb #792dbd54
+def _train(run: RunContext, task: _Task, build: Callable[[int], Any], **settings: Any) -> Any:
+    known = {"verified": task.verified >= 0, "given": task.given, "n_classes": task.n_classes}
+    return train_run(run, build, (task.x, task.labels), **known, **settings)
 
-def _train(run: RunContext, task: _Task, build: Callable[[int], Any], settings: Mapping[str, Any]) -> Any:
-    return train_classifier(
-        build,
-        (task.x, task.labels),
-        verified=task.verified >= 0,
-        given=task.given,
-        n_classes=task.n_classes,
-        out=run.folder,
-        device=own_device(run.device),
-        seed=run.seed,
-        **settings,
-    )
-
-
+# %% ../../nbs/13_app/78_method_runs.ipynb #7c241eca
 def _f1(flagged: Mask | None, wrong: Mask, task: _Task) -> dict[str, float]:
     "Of the flags on the rows that are not trusted."
-    judged = task.verified < 0
-    if flagged is None or not wrong[judged].any():
+    scored = task.verified < 0
+    if flagged is None or not wrong[scored].any():
         return {}
-    return {"f1": 2 * (flagged & wrong)[judged].sum() / (flagged[judged].sum() + wrong[judged].sum())}
+    return {"f1": 2 * (flagged & wrong)[scored].sum() / (flagged[scored].sum() + wrong[scored].sum())}
 
-
+# %% ../../nbs/13_app/78_method_runs.ipynb #b457c691
 def _clock(run: RunContext) -> float:
     cleanlab = run.setting.options["method"] == "cleanlab"
     import_module("cleanlab.classification" if cleanlab else "torch._dynamo")  # or the first run pays for it
@@ -116,28 +107,19 @@ def _stored(inputs: tuple[tuple[str, Path, int], ...]) -> tuple[Any, ...]:
     if not files:
         pixels, digits = load_digits(return_X_y=True)
         return pixels[:1200], digits[:1200], pixels[1200:], digits[1200:], np.arange(10), pd.DataFrame()
-    (x, true), (test_x, test_y) = (
-        labelled_features(files["train"], files.get("labels")),
-        labelled_features(files["test"]),
-    )
-    table = (
-        pd.read_csv(files["labels"], dtype=str, keep_default_na=False)
-        if "labels" in files
-        else pd.DataFrame()
-    )
-    with np.load(files["train"], allow_pickle=False) as arrays:
-        if "ids" in arrays and "id" in table:  # ids only pair the rows, and go no further
-            table = table.set_index("id").loc[arrays["ids"].astype(str)].reset_index(drop=True)
+    x, true = labelled_features(files["train"], files.get("labels"))
+    test_x, test_y = labelled_features(files["test"])
+    table = label_table(files["train"], files["labels"]) if "labels" in files else pd.DataFrame()
     codes, names = encode(true)
     return x.astype(np.float32), codes, test_x.astype(np.float32), encode(test_y, names)[0], names, table
 
-
+# %% ../../nbs/13_app/78_method_runs.ipynb #07d722f4
 def _head(run: RunContext, task: _Task) -> tuple[Callable[[Any], Ints], Mask | None]:
     checked = np.where(task.verified >= 0, task.verified.astype(object), np.array(None))
     head = RobustClassifier(run.seed).fit(task.x, task.given, trusted=checked)
     return head.predict, head.flagged_
 
-
+# %% ../../nbs/13_app/78_method_runs.ipynb #f1f7de77
 def _cleanlab(run: RunContext, task: _Task) -> tuple[Callable[[Any], Ints], Mask | None]:
     from cleanlab.classification import CleanLearning
 
@@ -145,26 +127,24 @@ def _cleanlab(run: RunContext, task: _Task) -> tuple[Callable[[Any], Ints], Mask
     search = GridSearchCV(LogisticRegression(max_iter=300), {"C": [1, 10, 100]}, cv=KFold(3), refit=False)
     chosen = LogisticRegression(max_iter=300, **search.fit(x, labels).best_params_)
     model = CleanLearning(chosen, seed=run.seed, find_label_issues_kwargs={"n_jobs": 1}).fit(x, labels)
-    return lambda new: names[model.predict(normalize(new))], model.get_label_issues()[
-        "is_label_issue"
-    ].to_numpy()
+    flagged = model.get_label_issues()["is_label_issue"].to_numpy()
+    return lambda new: names[model.predict(normalize(new))], flagged
 
-
+# %% ../../nbs/13_app/78_method_runs.ipynb #f8b08eca
 def _perceptron(run: RunContext, task: _Task) -> tuple[Callable[[Any], Ints], Mask | None]:
     options = run.setting.options
     network = StoredNetwork("mlp", options["width"], None).scaled_to(task.x)
     plan = Plan(Flags("scratch", method=options["method"], epochs=options["epochs"]), network, "mlp")
     settings = training_settings(plan, len(task.x), task.n_classes)
-    trained = _train(run, replace(task, x=network.source(task.x, run.device)), network.build, settings)
+    trained = _train(run, replace(task, x=network.source(task.x, run.device)), network.build, **settings)
 
     def predict(new: Any) -> Ints:
-        return Seen.of(
-            trained.model, Labelled((network.source(new, run.device), np.zeros(len(new))))
-        ).logits.argmax(1)
+        examples = Labelled((network.source(new, run.device), np.zeros(len(new))))
+        return Activations.of(trained.model, examples).logits.argmax(1)
 
     return predict, trained.flagged
 
-
+# %% ../../nbs/13_app/78_method_runs.ipynb #106eb270
 def measure_features(run: RunContext) -> dict[str, float]:
     "One method on one noise."
     options, files = run.setting.options, run.setting.inputs
@@ -181,7 +161,9 @@ def measure_features(run: RunContext) -> dict[str, float]:
         given = encode(table[noise].to_numpy(str)[rows], names)[0]
     else:
         given = noisy_labels(noise, true, x / (x.std() or 1), len(names), run.seed)
-    task = _Task(x, given, np.where(_drawn(true, options["trusted"], run.seed), true, -1), len(names))
+    task = _Task(
+        x, given, np.where(_trusted_sample(true, options["trusted"], run.seed), true, -1), len(names)
+    )
     learner = {"robust-head": _head, "cleanlab": _cleanlab}.get(options["method"], _perceptron)
     start = _clock(run)
     predict, flagged = learner(run, task)
@@ -202,13 +184,9 @@ def _with_clean_images(benchmark: Benchmark) -> tuple[Part, Ints, Ints]:
     else:
         images = np.concatenate([noisy.images, clean.images])
     part = make_part("train", images, np.concatenate([noisy.labels, clean.labels]), verified=False)
-    return (
-        part,
-        np.concatenate([noisy.labels, before]),
-        np.concatenate([np.full(len(noisy), -1), clean.labels]),
-    )
+    return part, np.r_[noisy.labels, before], np.r_[np.full(len(noisy), -1), clean.labels]
 
-
+# %% ../../nbs/13_app/78_method_runs.ipynb #2855f177
 def measure_pictures(run: RunContext) -> dict[str, float]:
     "One comparison row of a paper."
     options, benchmark, device = run.setting.options, sampled_benchmark(run), own_device(run.device)
@@ -219,20 +197,19 @@ def measure_pictures(run: RunContext) -> dict[str, float]:
     if options["trusted"] == "clean":
         (part, given, verified), true = _with_clean_images(benchmark), None
     elif true is not None:
-        verified = np.where(_drawn(true, options["trusted"], run.seed), true, -1)
+        verified = np.where(_trusted_sample(true, options["trusted"], run.seed), true, -1)
 
     def read(own: Part) -> tuple[Any, Ints]:
         return images_from_part(own, steps, device), own.labels
 
     task, start = _Task(read(part)[0], given, verified, count), _clock(run)
-    settings = {"method": options["method"], "epochs": options["epochs"], **options["training"]}
-    trained = _train(run, task, network_builder(options, steps.size), settings)
+    trained = _train(run, task, network_builder(options, steps.size))
     if options["tuning_epochs"]:
         tuning = {"epochs": options["tuning_epochs"], "out": run.folder / "fine-tuning"}
         tune_on_trusted(trained.model, read(benchmark.part("clean")), device=device, seed=run.seed, **tuning)
     scores, webvision = {"seconds": _clock(run) - start}, options["dataset"] == "webvision"
     for prefix, name in {"": "test", **({"imagenet_": "extra_test"} if webvision else {})}.items():
         test = Labelled(read(benchmark.part(name)))
-        found = accuracies(Seen.of(trained.model, test).logits, test.targets)
+        found = accuracies(Activations.of(trained.model, test).logits, test.targets)
         scores |= {prefix + key: 100 * found[key] for key in (found if webvision else ["accuracy"])}
     return scores | ({} if true is None else _f1(trained.flagged, given != true, task))

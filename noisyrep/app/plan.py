@@ -18,7 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from .experiment import Experiment, RunContext, Setting
+from .experiment import Experiment, RunContext
 from ..base.errors import InputError, first_line, some
 from ..base.outputs import file_digest
 
@@ -30,7 +30,7 @@ def check_names(given: Iterable[str], valid: Collection[str], what: str) -> None
             guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, valid, 1))
             raise InputError(f"Unknown {what} {name!r}.{guess} Choose from: {', '.join(valid)}.")
 
-
+# %% ../../nbs/13_app/66_plan.ipynb #5c28b35e
 def read_as(like: Any, value: Any, name: str) -> Any:
     "`value` with the type of `like`."
     if like is None or value is None:
@@ -57,7 +57,7 @@ def read_as(like: Any, value: Any, name: str) -> Any:
         raise InputError(f"The parameter {name} must be {kind}, got {value!r}.")
     return int(number) if isinstance(like, int) else number
 
-
+# %% ../../nbs/13_app/66_plan.ipynb #170163f9
 def resolve(experiment: Experiment, preset: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     "The preset's parameters, with the caller's changes. `None` changes nothing."
     check_names([preset], experiment.presets, "preset")
@@ -79,19 +79,15 @@ def _fingerprint(path: Path) -> str:
     except OSError as error:
         raise InputError(f"Cannot read {path} ({first_line(error)}). Check the parameter data.") from error
 
+# %% ../../nbs/13_app/66_plan.ipynb #1a9315f1
+def _folder_name(experiment: Experiment, name: str, options: dict[str, Any], inputs: dict[str, str]) -> str:
+    try:
+        identity = json.dumps([experiment.name, experiment.version, name, options, inputs], sort_keys=True)
+    except TypeError as error:
+        raise InputError(f"The options of {name} must be JSON values ({error}).") from error
+    return re.sub(r"[^\w.-]+", "-", name)[:80] + "-" + hashlib.sha256(identity.encode()).hexdigest()[:12]
 
-def _settings(
-    experiment: Experiment, values: Mapping[str, Any], preset: str, data: Path | None
-) -> list[Setting]:
-    settings = list(experiment.settings({**values, "preset": preset, "data": data}))
-    names = [setting.name for setting in settings]
-    if not names or len(set(names)) < len(names) or any("," in name for name in names):
-        raise InputError(
-            f"An experiment needs settings with distinct names and no commas, got [{some(names)}]."
-        )
-    return settings
-
-
+# %% ../../nbs/13_app/66_plan.ipynb #cdb62416
 def plan(
     experiment: Experiment,
     values: Mapping[str, Any],
@@ -102,30 +98,24 @@ def plan(
     trial: bool = False,
 ) -> list[RunContext]:
     "Every run of the table, with `seed` added to its seeds. A trial has one miniature run of each kind."
-    settings, fingerprint, runs = _settings(experiment, values, preset, data), cache(_fingerprint), []
-    shared = {name: value for name, value in values.items() if name != "seeds"}
+    settings = list(experiment.settings({**values, "preset": preset, "data": data}))
+    names = [setting.name for setting in settings]
+    if not names or len(set(names)) < len(names) or any("," in name for name in names):
+        raise InputError(
+            f"An experiment needs settings with distinct names and no commas, got [{some(names)}]."
+        )
     if trial:
         settings = list({setting.kind: setting for setting in settings}.values())
+    shared = {name: value for name, value in values.items() if name != "seeds"}
+    seeds = sorted({*range(1 if trial else values["seeds"]), seed or 0})
+    fingerprint, runs = cache(_fingerprint), []
     for setting in settings:
         options = {**shared, **setting.options, **(experiment.miniature if trial else {})}
         inputs = {name: fingerprint(Path(path)) for name, path in setting.inputs.items()}
-        try:
-            identity = json.dumps(
-                [experiment.name, experiment.version, setting.name, options, inputs], sort_keys=True
-            )
-        except TypeError as error:
-            raise InputError(f"The options of {setting.name} must be JSON values ({error}).") from error
-        name = (
-            re.sub(r"[^\w.-]+", "-", setting.name)[:80]
-            + "-"
-            + hashlib.sha256(identity.encode()).hexdigest()[:12]
-        )
-        count = 1 if trial else values["seeds"]
+        folder = out / "runs" / _folder_name(experiment, setting.name, options, inputs)
         complete = replace(setting, options=options, seconds=None if trial else setting.seconds)
-        seeds = [
-            each for each in sorted({*range(count), seed or 0}) if each < (setting.max_seeds or math.inf)
-        ]
-        runs += [RunContext(complete, each, out / "runs" / name / f"seed-{each}") for each in seeds]
+        own = [each for each in seeds if each < (setting.max_seeds or math.inf)]
+        runs += [RunContext(complete, each, folder / f"seed-{each}") for each in own]
     return runs
 
 # %% ../../nbs/13_app/66_plan.ipynb #48e00e7b
@@ -136,7 +126,7 @@ def matching(runs: Iterable[RunContext], patterns: str) -> list[RunContext]:
         run for run in runs if any(run.setting.name == p or fnmatchcase(run.setting.name, p) for p in wanted)
     ]
 
-
+# %% ../../nbs/13_app/66_plan.ipynb #cde15b60
 def read_shard(shard: str) -> tuple[int, int]:
     "The two numbers of `I/N`."
     found = re.fullmatch(r"(\d+)/([1-9]\d*)", shard)
@@ -144,7 +134,7 @@ def read_shard(shard: str) -> tuple[int, int]:
         raise InputError(f"A shard is written I/N, such as 2/8, with I at most N. Got {shard!r}.")
     return int(found[1]), int(found[2])
 
-
+# %% ../../nbs/13_app/66_plan.ipynb #40b7338c
 def choose(
     runs: Sequence[RunContext], only: str | None, seed: int | None, shard: str | None
 ) -> list[RunContext]:

@@ -32,16 +32,16 @@ _PAPERS = {
     "methods": "Both papers: the compared methods, under one protocol",
 }
 
-
+# %% ../../nbs/13_app/86_results_page.ipynb #ad5d2b14
 def _markdown(rows: list[list[Any]]) -> str:
-    "A table whose first row is the heading. Pandoc takes the columns' widths from the dashes."
+    "A table whose first row is the heading."
     cells = [[str(cell).replace("|", "\\|") for cell in row] for row in rows]
     rule = [
         "-" * max(3, *(len(unescape(cell)) + 3 for cell in column)) for column in zip(*cells, strict=True)
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in (cells[0], rule, *cells[1:]))
 
-
+# %% ../../nbs/13_app/86_results_page.ipynb #e3679d7f
 def _read(path: Path) -> pd.DataFrame:
     numbers = {name: [""] for name in ("value", "std", "paper_value")}
     table = pd.read_csv(path, keep_default_na=False, na_values=numbers)
@@ -49,14 +49,14 @@ def _read(path: Path) -> pd.DataFrame:
         raise InputError(f"{path} lacks the columns {', '.join(missing)}. Copy an experiment's results.csv.")
     return table
 
-
+# %% ../../nbs/13_app/86_results_page.ipynb #f2ee7e0c
 def _cells(row: dict[Any, Any]) -> tuple[str, str]:
     "Our value with its spread, and the paper's."
     ours = "not finite" if pd.isna(row["value"]) else f"{row['value']:.4g}"
     spread = "" if pd.isna(row["std"]) else f"&nbsp;±&nbsp;{round(row['std'], 12):.2g}"
     return ours + spread, "" if pd.isna(row["paper_value"]) else f"{row['paper_value']:.4g}"
 
-
+# %% ../../nbs/13_app/86_results_page.ipynb #a8dc4ddb
 def _long(table: pd.DataFrame) -> list[list[Any]]:
     rows, previous = [["setting", "metric", "ours", "paper", "seeds"]], None
     for row in table.to_dict("records"):
@@ -64,7 +64,7 @@ def _long(table: pd.DataFrame) -> list[list[Any]]:
         rows.append([setting, row["metric"].replace("_", " "), *_cells(row), row["n_seeds"]])
     return rows
 
-
+# %% ../../nbs/13_app/86_results_page.ipynb #3283049e
 def _wide(table: pd.DataFrame) -> list[list[Any]]:
     metrics = list(table["metric"].unique())
     rows = [["setting", *(name.replace("_", " ") for name in metrics), "seeds"]]
@@ -74,7 +74,7 @@ def _wide(table: pd.DataFrame) -> list[list[Any]]:
         rows.append([setting, *(texts.get(name, "") for name in metrics), own["n_seeds"].max()])
     return rows
 
-
+# %% ../../nbs/13_app/86_results_page.ipynb #b4b10e6b
 def _section(name: str, table: pd.DataFrame, notes: Path) -> str:
     parts = [f"## {name}", *([notes.read_text(encoding="utf-8").strip()] if notes.exists() else [])]
     table = table[~table["metric"].str.endswith(("_mse", "_mae"))]
@@ -83,7 +83,7 @@ def _section(name: str, table: pd.DataFrame, notes: Path) -> str:
         parts += [f"Preset `{preset}`, on {hardware}:", _markdown(rows)]
     return "\n\n".join(parts)
 
-
+# %% ../../nbs/13_app/86_results_page.ipynb #b96d5237
 def results_page(folder: Path) -> str:
     "The page's Markdown, from the files in `folder`."
     tables = {path.stem: _read(path) for path in sorted(folder.glob("*.csv"))}

@@ -33,6 +33,15 @@ from ..base.outputs import file_digest
 from ..base.ranks import from_all, from_first, rank, world_size
 
 # %% ../../nbs/13_app/68_results_store.ipynb #3dd70287
+def _data_files(path: Path, above: tuple[Path, ...]) -> list[Path]:
+    "Links are followed. Hidden files and the results of experiments are no data."
+    if not path.is_dir():
+        return [path] * path.is_file()
+    if (real := path.resolve()) in above or (path / ".results-lock").exists():
+        return []
+    return [file for own in sorted(path.glob("[!.]*")) for file in _data_files(own, (*above, real))]
+
+# %% ../../nbs/13_app/68_results_store.ipynb #e63b5167
 _BENCHMARK_FILES = {  # by the start of the benchmark's name
     "cifar100n": ["cifar-100-python", "CIFAR-100_human.pt"],
     "cifar100": ["cifar-100-python"],
@@ -44,15 +53,6 @@ _BENCHMARK_FILES = {  # by the start of the benchmark's name
     "dogcat": ["dogcat"],
 }
 _digests: dict[int, str] = {}
-
-
-def _data_files(path: Path, above: tuple[Path, ...]) -> list[Path]:
-    "Links are followed. Hidden files and the results of experiments are no data."
-    if not path.is_dir():
-        return [path] * path.is_file()
-    if (real := path.resolve()) in above or (path / ".results-lock").exists():
-        return []
-    return [file for own in sorted(path.glob("[!.]*")) for file in _data_files(own, (*above, real))]
 
 
 def data_digest(run: RunContext) -> str:
@@ -74,27 +74,22 @@ def data_digest(run: RunContext) -> str:
         _digests[stamps] = hashlib.sha256(ascii(listing).encode()).hexdigest()
     return _digests[stamps]
 
-
+# %% ../../nbs/13_app/68_results_store.ipynb #273c956d
 def check_data(finished: Sequence[tuple[RunContext, Mapping[str, Any]]]) -> None:
-    "Refuse results that came from other data. The earliest records do not say, and are taken on trust."
+    "Refuse results that came from other data."
     digests: dict[str, str] = {}
     for run, record in finished:
+        if "data" not in record:
+            continue
         own = run.setting
         key = repr((own.data, own.inputs, own.options.get("dataset"), own.options.get("miniature")))
-        if "data" in record and record["data"] != (
-            digests.get(key) or digests.setdefault(key, data_digest(run))
-        ):
+        if record["data"] != (digests.get(key) or digests.setdefault(key, data_digest(run))):
             raise InputError(
                 f"The result in {run.folder} came from other data. "
                 "Give the same data as before, or give --out another folder."
             )
 
 # %% ../../nbs/13_app/68_results_store.ipynb #129b128e
-_FORMAT = 1
-Record = dict[str, Any]
-Measure = Callable[[RunContext], Mapping[str, float | tuple[float, float]]]
-
-
 def hardware(device: str) -> str:
     "What a run is computed on, in words."
     if device != "cpu":
@@ -102,11 +97,14 @@ def hardware(device: str) -> str:
 
         return torch.cuda.get_device_name(device)
     listing = Path("/proc/cpuinfo")
-    found = (
-        re.search(r"^model name\s*:(.*)$", listing.read_text(), re.MULTILINE) if listing.exists() else None
-    )
+    found = re.search(r"(?m)^model name\s*:(.*)$", listing.read_text() if listing.exists() else "")
     name = " ".join(found[1].split()) if found else platform.processor() or platform.machine()
     return f"{name} ({cores()} core{'s' * (cores() > 1)})"
+
+# %% ../../nbs/13_app/68_results_store.ipynb #40f1daed
+_FORMAT = 1
+Record = dict[str, Any]
+Measure = Callable[[RunContext], Mapping[str, float | tuple[float, float]]]
 
 
 def recorded(run: RunContext) -> Record | None:
@@ -114,7 +112,7 @@ def recorded(run: RunContext) -> Record | None:
     path = run.folder / "result.json"
     return read_json(path, _FORMAT) if path.exists() else None
 
-
+# %% ../../nbs/13_app/68_results_store.ipynb #92e51c4a
 def _pairs(measured: Mapping[str, Any]) -> dict[str, list[float | None]]:
     "Each metric as our value and the value to compare with. JSON has no NaN, so that becomes null."
     try:
@@ -128,7 +126,7 @@ def _pairs(measured: Mapping[str, Any]) -> dict[str, list[float | None]]:
         raise InputError(f"measure must return a dict of numbers or pairs of numbers, got {measured!r:.200}.")
     return {name: [x if math.isfinite(x) else None for x in pair] for name, pair in numbers.items()}
 
-
+# %% ../../nbs/13_app/68_results_store.ipynb #354319b9
 def perform(measure: Measure, run: RunContext) -> None:
     "Measure a run and record it, unless that is done."
 
@@ -195,7 +193,7 @@ def estimates(runs: Sequence[RunContext], finished: Sequence[tuple[RunContext, R
         for s in settings
     ]
 
-
+# %% ../../nbs/13_app/68_results_store.ipynb #278af640
 def duration(seconds: float) -> str:
     "A rough time, in words."
     if math.isnan(seconds):

@@ -47,7 +47,7 @@ def _find(experiment: str | Path) -> Path:
     check_names([str(experiment)], _shipped(), "experiment")
     return _shipped()[str(experiment)]
 
-
+# %% ../../nbs/13_app/84_runner.ipynb #791d5742
 def _defaults(notebook: Path) -> dict[str, Any]:
     "A notebook's parameters, each with its default if that is a literal."
     try:
@@ -69,6 +69,15 @@ def _defaults(notebook: Path) -> dict[str, Any]:
             f"{notebook} needs a cell tagged 'parameters' that sets out, the folder for its results."
         )
     return defaults
+
+# %% ../../nbs/13_app/84_runner.ipynb #26546ef1
+def _values(notebook: Path, parameters: Mapping[str, Any], **flags: Any) -> dict[str, Any]:
+    flags = {name: value for name, value in flags.items() if value is not None}
+    if twice := sorted(flags.keys() & parameters.keys()):
+        raise InputError(f"{twice[0]} is given twice, as an option and as a parameter. Keep the option.")
+    defaults, given = _defaults(notebook), {**parameters, **flags}
+    check_names(given, defaults, "parameter")
+    return {name: read_as(defaults[name], value, name) for name, value in given.items()}
 
 # %% ../../nbs/13_app/84_runner.ipynb #88c404d0
 def _execute(notebook: Path, saved: Path | None, parameters: dict[str, Any]) -> None:
@@ -133,27 +142,15 @@ def run_experiment(
 ) -> Path | None:  # the executed notebook, or `None` after a dry run and on ranks other than 0
     "Execute an experiment's notebook. Raises `InputError` for bad input, and `RuntimeError` if a cell fails."
     notebook, folder = _find(experiment), Path(out).expanduser().absolute()
-    flags = {
-        "out": str(folder),
-        "preset": preset,
-        "devices": devices,
-        "shard": shard,
-        "dry_run": dry_run or None,
-    }
-    flags = {name: value for name, value in flags.items() if value is not None}
-    if twice := sorted(flags.keys() & (parameters or {}).keys()):
-        raise InputError(f"{twice[0]} is given twice, as an option and as a parameter. Keep the option.")
-    defaults, given = _defaults(notebook), {**(parameters or {}), **flags}
-    check_names(given, defaults, "parameter")
-    values = {name: read_as(defaults[name], value, name) for name, value in given.items()}
+    flags = {"preset": preset, "devices": devices, "shard": shard, "dry_run": dry_run or None}
+    values = _values(notebook, parameters or {}, out=str(folder), **flags)
     if rank() == 0:
         check_writable(folder, folder=True)
     if values.get("dry_run") or rank():
         _execute(notebook, None, values)
         return None
-    stem = notebook.stem + (
-        "-shard-{}-of-{}".format(*read_shard(values["shard"])) if values.get("shard") else ""
-    )
+    part = "-shard-{}-of-{}".format(*read_shard(values["shard"])) if values.get("shard") else ""
+    stem = notebook.stem + part
     done, failed = folder / f"{stem}.ipynb", folder / f"{stem}.failed.ipynb"
     for path in (done, failed):
         Output(path, "experiment", [notebook]).check()

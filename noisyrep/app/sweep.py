@@ -37,7 +37,7 @@ from ..base.ranks import StrandedError, from_all, from_first, own_device, rank, 
 
 # %% ../../nbs/13_app/72_sweep.ipynb #2c2b00c2
 def _is_early_figure(path: Path) -> bool:
-    "Figures carry our name, but for those beside the earliest records, which note no data."
+    "Whether matplotlib drew it, beside records that note no data."
     records = path.parent.glob("runs/*/seed-*/result.json")
     return b"Software\0Matplotlib" in path.read_bytes() and any(
         b'\n  "data":' not in record.read_bytes() for record in records
@@ -84,15 +84,19 @@ class Results:
                 self._output.restrict(scratch)
         return Image(png.getvalue())
 
-# %% ../../nbs/13_app/72_sweep.ipynb #3913c560
+# %% ../../nbs/13_app/72_sweep.ipynb #9572408e
 _FORMAT = 1
 
 
-def _say(message: str) -> None:
-    if rank() == 0:
-        print(message, file=sys.stderr, flush=True)
+def _check_folder(out: Path, name: str) -> None:
+    Output(out, "experiment", is_folder=True).check()
+    for own in ("results.csv", "experiment.json"):
+        Output(out / own, "experiment").check()
+    about = out / "experiment.json"
+    if about.exists() and (other := read_json(about, _FORMAT).get("experiment")) != name:
+        raise InputError(f"{out} holds the experiment {other}. Give {name} a folder of its own.")
 
-
+# %% ../../nbs/13_app/72_sweep.ipynb #3f42b5d0
 class _Table:
     "All runs of one set of parameters, and the records of those that are finished."
 
@@ -131,13 +135,12 @@ class _Table:
             self.output.restrict(self.out / "experiment.json")
         return Results(table, [run for run, _ in finished], self.out, self.output)
 
-
+# %% ../../nbs/13_app/72_sweep.ipynb #5d4c5324
 def _devices(experiment: Experiment, device: str | None, devices: str | Sequence[str] | None) -> list[str]:
     if device and devices:
         raise InputError("Give either device or devices, not both.")
-    wanted = read_as(["cpu"], devices or None, "devices") or [
-        device or (None if experiment.uses_gpu else "cpu")
-    ]
+    single = device or (None if experiment.uses_gpu else "cpu")
+    wanted = read_as(["cpu"], devices or None, "devices") or [single]
     if len(wanted) > 1 and world_size() > 1:
         raise InputError(
             "Under torchrun all processes do each run together. Leave out --devices, or torchrun."
@@ -145,16 +148,7 @@ def _devices(experiment: Experiment, device: str | None, devices: str | Sequence
     found = [own_device(pick_device(name)) for name in wanted]
     return found if experiment.uses_gpu else ["cpu"] * len(found)
 
-
-def _check_folder(out: Path, name: str) -> None:
-    Output(out, "experiment", is_folder=True).check()
-    for own in ("results.csv", "experiment.json"):
-        Output(out / own, "experiment").check()
-    about = out / "experiment.json"
-    if about.exists() and (other := read_json(about, _FORMAT).get("experiment")) != name:
-        raise InputError(f"{out} holds the experiment {other}. Give {name} a folder of its own.")
-
-
+# %% ../../nbs/13_app/72_sweep.ipynb #274ee319
 def _list_runs(table: _Table, chosen: Sequence[RunContext], n_devices: int) -> None:
     seconds, left = estimates(chosen, table.finished()), []
     width = max((len(run.setting.name) for run in chosen), default=0)
@@ -166,7 +160,12 @@ def _list_runs(table: _Table, chosen: Sequence[RunContext], n_devices: int) -> N
     total = duration(sum(left) / max(1, min(n_devices, len(left))))
     print(f"{len(left)} of {len(chosen)} runs to do, in {total} (judging by {basis}).", flush=True)
 
+# %% ../../nbs/13_app/72_sweep.ipynb #e4fc74a7
+def _say(message: str) -> None:
+    if rank() == 0:
+        print(message, file=sys.stderr, flush=True)
 
+# %% ../../nbs/13_app/72_sweep.ipynb #bc008b9b
 def _do_runs(
     experiment: Experiment, table: _Table, chosen: Sequence[RunContext], devices: Sequence[str]
 ) -> Results:
@@ -206,6 +205,13 @@ def _do_runs(
         raise RuntimeError(message) from failures[0]
     return results
 
+# %% ../../nbs/13_app/72_sweep.ipynb #735ac09a
+def _label(experiment: Experiment, preset: str, values: Mapping[str, Any], trial: bool) -> str:
+    usual = resolve(experiment, preset, experiment.presets[preset])
+    notes = [f"{name}={value}" for name, value in values.items() if name != "seeds" and value != usual[name]]
+    notes += ["trial"] * trial
+    return f"{preset} ({'; '.join(notes)})" if notes else preset
+
 # %% ../../nbs/13_app/72_sweep.ipynb #aab0a73a
 def sweep(
     experiment: Experiment,
@@ -230,13 +236,7 @@ def sweep(
     if seed is not None and seed < 0:
         raise InputError(f"seed must be at least 0, got {seed}.")
     from_first(lambda: _check_folder(out, experiment.name))
-    usual, workers = (
-        resolve(experiment, preset, experiment.presets[preset]),
-        _devices(experiment, device, devices),
-    )
-    notes = [f"{name}={value}" for name, value in values.items() if name != "seeds" and value != usual[name]]
-    notes += ["trial"] * trial
-    label = f"{preset} ({'; '.join(notes)})" if notes else preset
+    workers, label = _devices(experiment, device, devices), _label(experiment, preset, values, trial)
     runs = from_all(lambda: plan(experiment, values, out, preset, source, seed, trial))[0]
     chosen = choose(runs, only, seed, shard)
     table = _Table(runs, out, label, {"experiment": experiment.name, "preset": label, "parameters": values})

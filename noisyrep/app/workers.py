@@ -31,12 +31,12 @@ def _end_with(parent: int) -> None:
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
 
-
+# %% ../../nbs/13_app/70_workers.ipynb #4289e998
 def _worker(threads: int) -> Any:
     limits = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
     return ProcessPoolExecutor(1, initializer=_end_with, initargs=(os.getpid(),), env=limits)
 
-
+# %% ../../nbs/13_app/70_workers.ipynb #69e2fc45
 def _side_by_side(
     measure: Measure,
     runs: Sequence[RunContext],
@@ -65,7 +65,7 @@ def _side_by_side(
         for worker in workers.values():
             worker.shutdown(kill_workers=bool(busy))
 
-
+# %% ../../nbs/13_app/70_workers.ipynb #e0c5c5b8
 def work_through(
     measure: Measure,
     runs: Sequence[RunContext],

@@ -11,49 +11,36 @@ from itertools import product
 from typing import Any
 
 from ..app.experiment import Experiment, RunContext, Setting
-from ..theory.tools import as_count
+from ..theory.tools import as_count, check_sizes
 
 # %% ../../nbs/14_papers/08_graph_experiments.ipynb #549f5ff9
 NETWORKS = ("deepset", "max-max", "max-sum")
 _MINIATURE = {"graphs": 60, "test_graphs": 8, "width": 4}
-_PAPER = {
-    "seeds": 3,
-    "graphs": 10_000,
-    "test_graphs": 10_000,
-    "width": 128,
-    "extra_mlp": False,
-    "full_grid": True,
-}
+_PAPER = {"seeds": 3, "graphs": 10_000, "test_graphs": 10_000, "width": 128}
+_PAPER |= {"extra_mlp": False, "full_grid": True}
 _CPU = _PAPER | {"test_graphs": 2000, "width": 64, "full_grid": False}
 _SMOKE = _CPU | {"seeds": 1, "graphs": 320, "test_graphs": 30, "width": 16}
 _EPOCH_SECONDS = {"deepset": 0.8, "max-max": 12, "max-sum": 19}  # of 10,000 graphs, at width 128 on one core
 
-
+# %% ../../nbs/14_papers/08_graph_experiments.ipynb #65897e99
 def _measure(run: RunContext) -> dict[str, float]:
     from noisyrep.papers.graph_runs import measure_graphs  # listing the runs needs no torch
 
-    options = dict(run.setting.options)
-    if options.get("miniature"):
-        options |= {name: min(options[name], 2) for name in ("epochs", "updates") if name in options}
-    return measure_graphs(RunContext(Setting(run.setting.name, options), run.seed, run.folder, run.device))
+    if (options := run.setting.options).get("miniature"):
+        lengths = options.keys() & {"epochs", "updates"}
+        run = run.with_options({name: min(options[name], 2) for name in lengths})
+    return measure_graphs(run)
 
-
+# %% ../../nbs/14_papers/08_graph_experiments.ipynb #78f4e234
 def _setting(
     name: str, shared: Mapping[str, Any], seeds: int | None = None, paper: float | None = None, **own: Any
 ) -> Setting:
     options = {**shared, **own}
-    for each, least in {"graphs": 20, "test_graphs": 1, "width": 1}.items():
-        as_count(options[each], each, least)
+    check_sizes(options, graphs=20, test_graphs=1, width=1)
     passes = options["updates"] * 64 if "updates" in options else options["epochs"] * options["graphs"]
     work = (passes + options["test_graphs"]) / 10_000 * options["width"] / 128
-    path = (
-        own["task"],
-        own["network"],
-        own.get("loss"),
-        own.get("noise", [""])[0],
-        options["epochs"] > 0,
-        "updates" in own,
-    )
+    family, trains = own.get("noise", [""])[0], options["epochs"] > 0
+    path = own["task"], own["network"], own.get("loss"), family, trains, "updates" in own
     return Setting(
         name,
         own,
@@ -63,10 +50,8 @@ def _setting(
         max_seeds=seeds,
     )
 
-
-def _experiment(
-    name: str, settings: Any, smoke: dict[str, Any], cpu: dict[str, Any], paper: dict[str, Any]
-) -> Experiment:
+# %% ../../nbs/14_papers/08_graph_experiments.ipynb #e6d1c821
+def _experiment(name: str, settings: Any, smoke: Any, cpu: Any, paper: Any) -> Experiment:
     presets = {"smoke": _SMOKE | smoke, "cpu": _CPU | cpu, "paper": _PAPER | paper}
     return Experiment(name, presets, settings, _measure, _MINIATURE | {"miniature": True})
 
@@ -81,7 +66,7 @@ NOISES = {
     "cauchy-10": ["cauchy", 10, 1],
 }
 
-
+# %% ../../nbs/14_papers/08_graph_experiments.ipynb #64c1d9da
 def _additive(shared: Mapping[str, Any]) -> Iterator[Setting]:
     as_count(shared["epochs"], "epochs")
     own: dict[str, Any] = {"task": "degree", "network": "max-sum"}
@@ -94,12 +79,7 @@ def _additive(shared: Mapping[str, Any]) -> Iterator[Setting]:
         elif loss == "mse":
             picked = main or ratio in (0, 1)
         else:
-            picked = (noise, ratio) in (
-                ("clean", 0),
-                ("gaussian-10-15", 0.25),
-                ("gaussian-10-15", 1),
-                ("cauchy-10", 1),
-            )
+            picked = ratio in {"clean": [0.0], "gaussian-10-15": [0.25, 1], "cauchy-10": [1.0]}.get(noise, [])
         if (noise == "clean") == (ratio == 0) and (full or picked):
             seeds = None if full or (main and ratio == 1) else 1
             kind: dict[str, Any] = {"noise": NOISES[noise]} if ratio else {}
@@ -137,16 +117,14 @@ _TABLES = {  # the paper's probe MAPE, untrained and trained
 
 
 def _untrained(shared: Mapping[str, Any]) -> Iterator[Setting]:
-    for each in ("degree_epochs", "feature_epochs", "steps", "alignment_width"):
-        as_count(shared[each], each)
+    check_sizes(shared, degree_epochs=1, feature_epochs=1, steps=1, alignment_width=1)
     seeds = None if shared["full_grid"] else 1
     for (table, task, network), (before, after) in _TABLES.items():
         own: dict[str, Any] = {"task": task, "network": network}
         yield _setting(f"{table}/{network}/untrained", shared, None, before, **own, epochs=0)
         if shared["preset"] != "cpu" or task == "feature" or shared["full_grid"]:
-            yield _setting(
-                f"{table}/{network}/trained", shared, seeds, after, **own, epochs=shared[f"{task}_epochs"]
-            )
+            epochs = shared[f"{task}_epochs"]
+            yield _setting(f"{table}/{network}/trained", shared, seeds, after, **own, epochs=epochs)
     shares = (0.003, 0.01, 0.03, 0.1, 0.3, 1) if shared["full_grid"] else (0.003, 0.03, 0.3)
     sizes = dict.fromkeys(max(20, round(share * shared["graphs"])) for share in shares)
     tested = shared["test_graphs"] if shared["full_grid"] else min(shared["test_graphs"], 1000)
@@ -154,30 +132,15 @@ def _untrained(shared: Mapping[str, Any]) -> Iterator[Setting]:
         own = {"task": task, "network": network, "width": shared["alignment_width"], "test_graphs": tested}
         name = f"alignment/{task}/{network}"
         yield _setting(f"{name}/untrained", shared, seeds, **own, epochs=0)
+        own |= {"clean": 1000, "epochs": 1, "updates": shared["steps"]}
         for size in sizes:
-            yield _setting(
-                f"{name}/{size}",
-                shared,
-                seeds,
-                **own,
-                graphs=size,
-                clean=1000,
-                epochs=1,
-                updates=shared["steps"],
-            )
+            yield _setting(f"{name}/{size}", shared, seeds, **own, graphs=size)
 
 
 UNTRAINED = _experiment(
     "graph-untrained",
     _untrained,
     {"degree_epochs": 2, "feature_epochs": 2, "steps": 6, "alignment_width": 8},
-    _PAPER
-    | {
-        "full_grid": False,
-        "degree_epochs": 10,
-        "feature_epochs": 10,
-        "steps": 1500,
-        "alignment_width": 32,
-    },
+    _PAPER | dict(full_grid=False, degree_epochs=10, feature_epochs=10, steps=1500, alignment_width=32),
     {"degree_epochs": 200, "feature_epochs": 600, "steps": 30_000, "alignment_width": 128},
 )

@@ -18,20 +18,19 @@ from ..base.files import read_json
 from .graph_experiments import NETWORKS, NOISES
 
 # %% ../../nbs/14_papers/10_graph_figures.ipynb #443cfdb3
+def _series(table: pd.DataFrame, metric: str, *prefixes: str) -> pd.DataFrame:
+    "The rows of settings `PREFIX/NUMBER`, by that number."
+    parts = table["setting"].str.rpartition("/")
+    wanted = parts[0].isin(prefixes) & (table["metric"] == metric)
+    rows = table.assign(at=pd.to_numeric(parts[2], errors="coerce"))[wanted]
+    return rows.dropna(subset="at").sort_values("at")
+
+# %% ../../nbs/14_papers/10_graph_figures.ipynb #d5a0e7d0
 _STYLES: dict[str, dict[str, Any]] = {
     "network": {"ls": ":", "marker": "o", "mfc": "white"},
     "probe": {"ls": "-", "marker": "o"},
     "untrained probe": {"ls": "--", "lw": 1},
 }
-
-
-def _series(table: pd.DataFrame, metric: str, *prefixes: str) -> pd.DataFrame:
-    "The rows of settings `PREFIX/NUMBER`, by that number."
-    parts = table["setting"].str.rpartition("/")
-    rows = table.assign(at=pd.to_numeric(parts[2], errors="coerce"))[
-        parts[0].isin(prefixes) & (table["metric"] == metric)
-    ]
-    return rows.dropna(subset="at").sort_values("at")
 
 
 def _lines(ax: Any, table: pd.DataFrame, colour: str, untrained: str, *prefixes: str) -> None:
@@ -43,7 +42,7 @@ def _lines(ax: Any, table: pd.DataFrame, colour: str, untrained: str, *prefixes:
     ax.set_yscale("log")
     ax.grid(alpha=0.2)
 
-
+# %% ../../nbs/14_papers/10_graph_figures.ipynb #c23d41eb
 def _legend(figure: Figure, colours: dict[str, str]) -> None:
     handles = [Line2D([], [], color="black", label=name, **style) for name, style in _STYLES.items()]
     handles += [Line2D([], [], color=colour, lw=6, label=name) for name, colour in colours.items()]
@@ -73,21 +72,19 @@ def draw_additive(figure: Figure, results: Results) -> None:
     figure.supylabel("test MAPE (%)", fontsize="medium")
     _legend(figure, _LOSSES)
 
-
+# %% ../../nbs/14_papers/10_graph_figures.ipynb #57ecc93e
 def draw_projection(figure: Figure, results: Results) -> None:
     "The representation's first principal component against the true and the given labels."
     run = results.runs[0]
     points = read_json(run.folder / "projection.json", 1)
     for ax, name in zip(figure.subplots(1, 2, sharey=True), ("true", "given"), strict=True):
         ax.scatter(points[name], points["component"], s=6, alpha=0.4)
-        ax.set(
-            xlabel=f"{name} label",
-            title=f"correlation {np.corrcoef(points[name], points['component'])[0, 1]:.3f}",
-        )
+        correlation = np.corrcoef(points[name], points["component"])[0, 1]
+        ax.set(xlabel=f"{name} label", title=f"correlation {correlation:.3f}")
     figure.supylabel("first principal component", fontsize="medium")
     figure.suptitle(f"{run.setting.name}, seed {run.seed}")
 
-
+# %% ../../nbs/14_papers/10_graph_figures.ipynb #2b3b7324
 def draw_instance(figure: Figure, results: Results) -> None:
     "A panel for each loss, with the three networks."
     figure.set_size_inches(9, 4.5)
@@ -99,7 +96,7 @@ def draw_instance(figure: Figure, results: Results) -> None:
     axes[0].set_ylabel("test MAPE (%)")
     _legend(figure, _NETWORKS)
 
-
+# %% ../../nbs/14_papers/10_graph_figures.ipynb #5293b667
 def draw_alignment(figure: Figure, results: Results) -> None:
     "A panel for each task: error against the number of clean training graphs."
     figure.set_size_inches(9, 4.5)
@@ -111,7 +108,7 @@ def draw_alignment(figure: Figure, results: Results) -> None:
         ax.set_ylim(top=min(500, ax.get_ylim()[1]))  # a probe on very few graphs can be wildly off
     _legend(figure, _NETWORKS)
 
-
+# %% ../../nbs/14_papers/10_graph_figures.ipynb #aa05595a
 def draw_tables(figure: Figure, results: Results) -> None:
     "Tables 3 and 4: our probes beside the paper's, and the networks' own errors."
     ax, by_metric = figure.subplots(), results.table.set_index("setting").groupby("metric")

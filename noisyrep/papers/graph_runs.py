@@ -33,7 +33,7 @@ from ..training.schedules import step_schedule
 def _graphs(task: Any, split: Any, size: int, seed: int) -> Any:
     return graph_task(task, split, size, seed=seed)
 
-
+# %% ../../nbs/14_papers/06_graph_runs.ipynb #149f5180
 def _network(options: Mapping[str, Any], seed: int) -> nn.Module:
     with own_randomness(torch.device("cpu"), seed):
         if options["network"] == "deepset":
@@ -42,7 +42,7 @@ def _network(options: Mapping[str, Any], seed: int) -> nn.Module:
             options["network"].removeprefix("max-"), width=options["width"], extra_mlp=options["extra_mlp"]
         )
 
-
+# %% ../../nbs/14_papers/06_graph_runs.ipynb #9c97f2d3
 def _labels(graphs: Any, options: Mapping[str, Any], seed: int) -> NDArray[Any]:
     true, ratio = graphs.y.numpy(), options.get("ratio", 0)
     if not ratio:
@@ -61,11 +61,8 @@ def _train(run: RunContext, model: nn.Module, graphs: Any, labels: NDArray[Any])
         valid = others, _labels(others, options, 2 * run.seed + 1)
     if "updates" in options:  # few graphs are repeated, so that no run has more than 20 epochs
         rows = np.tile(np.arange(len(graphs)), -(-64 * options["updates"] // (20 * len(graphs))))
-        graphs, labels, epochs = (
-            graphs[rows],
-            labels[rows],
-            max(1, round(64 * options["updates"] / len(rows))),
-        )
+        graphs, labels = graphs[rows], labels[rows]
+        epochs = max(1, round(64 * options["updates"] / len(rows)))
     interval = 0.25 if "updates" in options else min(50 / epochs, 1 if by_validation else 0.25)
     train(
         model,
@@ -81,13 +78,13 @@ def _train(run: RunContext, model: nn.Module, graphs: Any, labels: NDArray[Any])
         seed=run.seed,
     )
 
-
+# %% ../../nbs/14_papers/06_graph_runs.ipynb #693658c1
 def _first_component(z: NDArray[Any], true: NDArray[Any]) -> NDArray[Any]:
     centred = z - z.mean(axis=0, dtype=float)
     component = centred @ np.linalg.svd(centred, full_matrices=False)[2][0]
     return component if component @ (true - true.mean()) >= 0 else -component
 
-
+# %% ../../nbs/14_papers/06_graph_runs.ipynb #4ae8d0f0
 def measure_graphs(run: RunContext) -> dict[str, float]:
     "The test errors of the network and of its probe. With no epochs, the network stays untrained."
     options, device = run.setting.options, own_device(run.device)

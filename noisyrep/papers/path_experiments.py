@@ -6,14 +6,12 @@
 __all__ = []
 
 # %% ../../nbs/14_papers/22_path_experiments.ipynb #8be154db
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
 
 from ..app.experiment import Experiment, RunContext, Setting
-from ..base.errors import InputError
-from ..theory.tools import as_count
+from ..theory.tools import as_count, check_sizes
 
 # %% ../../nbs/14_papers/22_path_experiments.ipynb #d906bc30
 _PAPER = {"seeds": 3, "images": 50_000, "test_images": 10_000, "image_size": 0, "width": 1.0, "epochs": 100}
@@ -24,40 +22,34 @@ _TINY = {"images": 128, "test_images": 40, "image_size": 8, "width": 0.03, "epoc
 _TINY |= {"pretraining_images": 400, "pretraining_epochs": 1}
 _DINOV2 = {"dinov2": "facebook/dinov2-small", "dinov2_size": 224}
 
-
+# %% ../../nbs/14_papers/22_path_experiments.ipynb #8df1a185
 def _measure(run: RunContext) -> dict[str, float]:
     from noisyrep.papers.path_runs import measure_paths  # listing the runs needs no torch
 
-    options = dict(run.setting.options)
-    if options.get("miniature"):
-        options |= {"network": "preact-resnet18", "stand_in": run.setting.data is None}
-        options["images"] = 5000 if options.get("down_sample") else options["images"]  # leaves no label out
-    return measure_paths(replace(run, setting=replace(run.setting, options=options)))
+    if (options := run.setting.options).get("miniature"):
+        tiny = {"network": "preact-resnet18", "stand_in": run.setting.data is None}
+        run = run.with_options(tiny | {"images": 5000 if options.get("down_sample") else options["images"]})
+    return measure_paths(run)
 
-
-def _experiment(
-    name: str, settings: Callable[..., Iterator[Setting]], **own: Mapping[str, Any]
-) -> Experiment:
+# %% ../../nbs/14_papers/22_path_experiments.ipynb #6e0f8b14
+def _experiment(name: str, settings: Any, **own: Mapping[str, Any]) -> Experiment:
     presets = {"smoke": _CPU | _TINY | {"seeds": 1}, "cpu": _CPU, "paper": _PAPER}
     presets = {preset: {**values, **own.get(preset, {})} for preset, values in presets.items()}
     return Experiment(name, presets, settings, _measure, _TINY | {"miniature": True})
 
-
+# %% ../../nbs/14_papers/22_path_experiments.ipynb #84a4a1c3
 def _recipes(shared: Mapping[str, Any], dataset: str, encoder: str, path: str) -> dict[str, Any]:
     if shared["preset"] == "paper":
         plain = {"optimiser": "plain-sgd", "lr": 0.1, "drops": [0.5], "weight_decay": 0, "batch_size": 256}
         batch = {"batch_size": 128} if dataset == "dogcat" else {}
-        return {
-            "pretraining": batch,
-            "training": (plain if path == "scratch" else {}) | batch,
-            "monitored": 50_000,
-        }
+        own = (plain if path == "scratch" else {}) | batch
+        return {"pretraining": batch, "training": own, "monitored": 50_000}
     pretraining = {"optimiser": "adam", "lr": 0.006, "weight_decay": 1e-6, "batch_size": 128, "warm_up": 0.03}
     pretraining["options"] = {"temperature": 0.2} | ({"groups": 4} if encoder == "moco" else {})
     training = {"optimiser": "adam", "lr": 0.003, "drops": [], "weight_decay": 0, "batch_size": 64}
     return {"pretraining": pretraining, "training": training | shared.get("training", {})}
 
-
+# %% ../../nbs/14_papers/22_path_experiments.ipynb #3ce18c39
 def _setting(
     shared: Mapping[str, Any],
     row: tuple[Any, ...],
@@ -67,26 +59,20 @@ def _setting(
     **extra: Any,
 ) -> Setting:
     dataset, noise, rate, encoder, path = row
-    least = {"images": 20, "test_images": 1, "epochs": 1, "pretraining_images": 20, "pretraining_epochs": 1}
-    for name, count in least.items():
-        as_count(shared[name], name, count)
-    if not shared["width"] > 0:
-        raise InputError(f"width must be above 0, got {shared['width']}.")
+    check_sizes(shared, "width", images=20, test_images=1, epochs=1)
+    check_sizes(shared, pretraining_images=20, pretraining_epochs=1)
     published = "resnet50" if dataset == "dogcat" else "resnet34-small"
     own = dict(zip(("dataset", "noise", "rate", "encoder", "path"), row, strict=True))
     own |= {"network": published if shared["preset"] == "paper" else "preact-resnet18", "measure": "path"}
     own |= {"stand_in": shared["preset"] == "smoke", "variant": variant}
     own |= _recipes(shared, dataset, encoder, path) | extra
-    passes = {"frozen": 0.3, "cached": 0.02}.get(path, 1) * (
-        2.5 if extra.get("regulariser") is not None else 1
-    )
+    passes = {"frozen": 0.3, "cached": 0.02}.get(path, 1) * (1 if extra.get("regulariser") is None else 2.5)
     steps = passes * shared["epochs"] * own.get("images", shared["images"])
     # Public encoders are downloaded, which a trial on made-up images should not need.
     start = encoder if encoder != "dinov2" or shared["data"] else "simclr"
+    labels = noise if noise == "human" else f"{noise}-{rate:g}"
     return Setting(
-        f"{dataset}/{noise if noise == 'human' else f'{noise}-{rate:g}'}/{encoder}/{path}/{variant}".rstrip(
-            "/"
-        ),
+        f"{dataset}/{labels}/{encoder}/{path}/{variant}".rstrip("/"),
         own,
         paper={} if paper is None or own["stand_in"] else {"best_accuracy": paper},
         kind=f"{own['measure']} {noise} {start} {path} {extra.get('regulariser')} {'down_sample' in extra}",
@@ -115,22 +101,19 @@ _TABLES = {
     for rate, value in zip(rates, values, strict=True)
 }
 
-
+# %% ../../nbs/14_papers/22_path_experiments.ipynb #db8eb145
 def _path_rows(shared: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
-    full, others = (
-        shared["full_grid"],
-        [("dinov2", "cached")] * bool(shared["dinov2"]) + [("simclr", "cached")],
-    )
-    for dataset, rates in _RATES.items() if full else [("cifar10", _RATES["cifar10"])]:
-        for start, rate in product(
-            [*others, *[("moco", "frozen")] * (dataset == "cifar10"), *_STARTS], rates
-        ):
+    full = shared["full_grid"]
+    cached = [("dinov2", "cached")] * bool(shared["dinov2"]) + [("simclr", "cached")]
+    for dataset in _RATES if full else ["cifar10"]:
+        starts = [*cached, *[("moco", "frozen")] * (dataset == "cifar10"), *_STARTS]
+        for start, rate in product(starts, _RATES[dataset]):
             if full or rate in (0, 0.6) or (start[1] == "cached" and shared["preset"] == "cpu"):
                 yield dataset, "symmetric", rate, *start
     for noise, rate, start in product(("flipped", "pairs"), _ASYMMETRIC, _STARTS[::2]) if full else ():
         yield "cifar10", noise, rate, *start
 
-
+# %% ../../nbs/14_papers/22_path_experiments.ipynb #b83208d7
 def _learning_paths(shared: Mapping[str, Any]) -> Iterator[Setting]:
     shared, full = {**shared, "training": {"drops": [0.75]}}, shared["full_grid"]
     for encoder in ("simclr", "moco"):
@@ -171,10 +154,8 @@ def _down_sampling(shared: Mapping[str, Any]) -> Iterator[Setting]:
             own["pretraining_epochs"] = max(1, shared["pretraining_epochs"] // 5)
         published = _TABLE_1.get(dataset, [[None] * 3] * 3)
         for rate, scratch, frozen, balanced in zip((0.2, 0.4, 0.6), *published, strict=True):
-            row, seeds = (
-                (dataset, "instance", rate, "simclr", "frozen" if full else "cached"),
-                None if rate == 0.6 else 1,
-            )
+            row = dataset, "instance", rate, "simclr", "frozen" if full else "cached"
+            seeds = None if rate == 0.6 else 1
             if full:
                 yield _setting(shared, (*row[:3], "random", "scratch"), paper=scratch)
             yield _setting(shared, row, "", seeds, frozen, **own)
@@ -189,9 +170,8 @@ DOWN_SAMPLING = _experiment(
 )
 
 # %% ../../nbs/14_papers/22_path_experiments.ipynb #1f72c1b7
-_LOSSES = {"ce": None, "infonce": {"weight": 0}} | {
-    kind: {"kind": kind} for kind in ("type-1", "type-2", "angle")
-}
+_LOSSES: dict[str, Any] = {"ce": None, "infonce": {"weight": 0}}
+_LOSSES |= {kind: {"kind": kind} for kind in ("type-1", "type-2", "angle")}
 
 
 def _regulariser(shared: Mapping[str, Any]) -> Iterator[Setting]:
@@ -202,11 +182,8 @@ def _regulariser(shared: Mapping[str, Any]) -> Iterator[Setting]:
         rows += [("cifar100n", "human", 0, *start) for start in (scratch, finetune)]
     for row in rows:
         for loss in _LOSSES if row is rows[0] else ("ce", "type-1"):
-            paper = (
-                {"ce": 55.5 if row[4] == "scratch" else None, "type-1": 61.12}[loss]
-                if row[1] == "human"
-                else None
-            )
+            table_4 = {"ce": 55.5 if row[4] == "scratch" else None, "type-1": 61.12}
+            paper = table_4[loss] if row[1] == "human" else None
             seeds = None if row is rows[0] and loss in ("ce", "infonce", "type-1") else 1
             yield _setting(shared, row, loss, seeds, paper, regulariser=_LOSSES[loss])
 

@@ -32,7 +32,7 @@ _LOOKS = {
 }
 _ACCURACY = "test accuracy (%)"
 
-
+# %% ../../nbs/14_papers/24_path_figures.ipynb #df05032a
 def _described(results: Results) -> pd.DataFrame:
     "A row for each setting: its options, its runs' folders, its metrics, and which line it belongs to."
     runs = pd.DataFrame([{**run.setting.options, "setting": run.setting.name} for run in results.runs])
@@ -44,7 +44,7 @@ def _described(results: Results) -> pd.DataFrame:
     start = table["encoder"] + " " + table["path"]
     return table.assign(line=table["variant"].where(table["variant"].isin(list(_LOOKS)), start))
 
-
+# %% ../../nbs/14_papers/24_path_figures.ipynb #82772f87
 def _lines(ax: Any, rows: pd.DataFrame, x: str) -> None:
     for line, own in rows.sort_values(x, kind="stable").groupby("line", sort=False):
         label, colour = _LOOKS[str(line)]
@@ -55,7 +55,7 @@ def _lines(ax: Any, rows: pd.DataFrame, x: str) -> None:
     ax.plot([], [], ":x", ms=4, lw=1, color="grey", label="best epoch")
     ax.set_ylabel(_ACCURACY)
 
-
+# %% ../../nbs/14_papers/24_path_figures.ipynb #f4af1230
 def _mean_curve(folders: list[Any], column: str) -> pd.Series:
     logs = pd.concat(pd.read_csv(folder / "metrics.csv") for folder in folders)
     return 100 * logs.groupby("epoch")[column].mean()
@@ -84,7 +84,7 @@ def draw_paths(figure: Figure, results: Results) -> None:
         last.minorticks_off()
     legend_above(figure)
 
-
+# %% ../../nbs/14_papers/24_path_figures.ipynb #55566d57
 def draw_epochs(figure: Figure, results: Results) -> None:
     "Accuracy in the course of training. The losses of the regulariser get a panel for each start."
     table = _described(results)
@@ -92,18 +92,15 @@ def draw_epochs(figure: Figure, results: Results) -> None:
     groups = table.groupby(["dataset", "noise", "rate", "start"], sort=False)
     for ax, (_, rows) in zip(panels(figure, len(groups), 2), groups, strict=True):
         for row in rows.to_dict("records"):
-            ax.plot(
-                _mean_curve(row["folder"], "accuracy"),
-                color=_LOOKS[row["line"]][1],
-                label=_LOOKS[row["line"]][0],
-            )
+            label, colour = _LOOKS[row["line"]]
+            ax.plot(_mean_curve(row["folder"], "accuracy"), color=colour, label=label)
         noise = "human labels" if row["noise"] == "human" else f"{row['rate']:.0%} noise"
         start = {"scratch": ", random start", "finetune": ", SimCLR start"}.get(row["start"], "")
         ax.set(title=f"{row['dataset']}, {noise}{start}", xlabel="epoch", ylabel=_ACCURACY)
         ax.locator_params("x", integer=True)
     legend_above(figure, 3)
 
-
+# %% ../../nbs/14_papers/24_path_figures.ipynb #84f3dd6f
 def draw_pretraining(figure: Figure, results: Results) -> None:
     "The kNN monitor, and the probes of the trained and the untrained encoder."
     table, (left, right) = _described(results), panels(figure, 2)
@@ -119,7 +116,7 @@ def draw_pretraining(figure: Figure, results: Results) -> None:
     right.bar_label(right.bar(list(bars), list(bars.values()), color=colours), fmt="%.1f")
     right.set(title="linear probe", ylabel=_ACCURACY, ylim=(0, 1.12 * max(bars.values())))
 
-
+# %% ../../nbs/14_papers/24_path_figures.ipynb #ad6ae482
 def draw_maps(figure: Figure, results: Results) -> None:
     "A t-SNE map for each setting, coloured by the true class."
     table = _described(results)

@@ -20,6 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 from ..app.experiment import RunContext
+from ..app.experiment_images import train_run
 from ..base.files import new_file
 from ..base.ranks import from_first
 from ..data.labelled import ImageView
@@ -30,12 +31,11 @@ from ..noise.corruption import stream
 from ..noise.flips import cifar10_flips, flip_noise, pair_flips
 from ..noise.instance import instance_noise
 from ..noise.symmetric import symmetric_noise
-from .shared_encoders import Stage, stage_for
+from .shared_encoders import Setup, setup_for, shared_encoder
 from ..ssl.encoder import knn_labels
 from ..theory.separation import class_separation
 from ..theory.tools import Ints
 from ..training.callbacks import own_randomness
-from ..training.classifier import train_classifier
 from ..training.loop import Trained
 from ..training.paths import balanced_rows
 from ..training.regulariser import StructureRegulariser
@@ -51,17 +51,17 @@ def _noisy(part: Part, n_classes: int, noise: str, rate: float, seed: int) -> In
     flips = cifar10_flips() if noise == "flipped" else pair_flips(n_classes)
     return flip_noise(part.labels, rate, flips, seed=seed).labels
 
-
+# %% ../../nbs/14_papers/20_path_runs.ipynb #5cc33af2
 class _Sample:
     "A run's rows of one part. The samples of one seed are nested, whatever their size."
 
-    def __init__(self, stage: Stage, name: str, run: RunContext) -> None:
-        whole, options = stage.benchmark.part(name), run.setting.options
+    def __init__(self, setup: Setup, name: str, run: RunContext) -> None:
+        whole, options = setup.benchmark.part(name), run.setting.options
         count = options["images" if name == "train" else "test_images"]
         rows = np.sort(stream(run.seed if name == "train" else 0, name).permutation(len(whole))[:count])
         self.part, self.public = whole.take(rows), options["encoder"] == "dinov2"
         self.inputs: Any = (
-            stage.public_features(name, rows, options) if self.public else ImageView(stage.images[name], rows)
+            setup.public_features(name, rows, options) if self.public else ImageView(setup.images[name], rows)
         )
         assert self.part.true_labels is not None
         self.true = self.part.true_labels
@@ -70,39 +70,34 @@ class _Sample:
         return layer_features(body, self.inputs, "", batch_size=256)
 
 # %% ../../nbs/14_papers/20_path_runs.ipynb #8143fefd
-def _encoder(stage: Stage, options: Mapping[str, Any]) -> Any:
-    method = options["encoder"]
-    return None if method in ("random", "dinov2") else stage.pretrained(method, options).model
+def _encoder(setup: Setup, options: Mapping[str, Any]) -> Any:
+    return None if options["encoder"] in ("random", "dinov2") else shared_encoder(setup, options).model
 
-
-def _train(run: RunContext, stage: Stage, train: _Sample, test: _Sample) -> tuple[Trained, Ints]:
-    options, count = run.setting.options, len(stage.benchmark.classes)
+# %% ../../nbs/14_papers/20_path_runs.ipynb #fe477479
+def _train(run: RunContext, setup: Setup, train: _Sample, test: _Sample) -> tuple[Trained, Ints]:
+    options, count = run.setting.options, len(setup.benchmark.classes)
     labels = _noisy(train.part, count, options["noise"], options["rate"], run.seed)
     terms = options.get("regulariser")
-    trained = train_classifier(
-        (lambda k: Network(nn.Identity(), train.inputs.shape[1], k)) if train.public else stage.build,
+    trained = train_run(
+        run,
+        (lambda k: Network(nn.Identity(), train.inputs.shape[1], k)) if train.public else setup.build,
         (train.inputs, labels),
         (test.inputs, test.true),
-        epochs=options["epochs"],
         path=options["path"],
-        encoder=_encoder(stage, options),
+        encoder=_encoder(setup, options),
         down_sample=options.get("down_sample", False),
         regulariser=False if terms is None else StructureRegulariser(**terms),
         n_classes=count,
-        out=run.folder,
-        device=stage.device,
-        seed=run.seed,
-        **options["training"],
     )
     return trained, labels
 
-
-def _measure_path(run: RunContext, stage: Stage, train: _Sample, test: _Sample) -> dict[str, float]:
-    trained, labels = _train(run, stage, train, test)
+# %% ../../nbs/14_papers/20_path_runs.ipynb #e558a9db
+def _measure_path(run: RunContext, setup: Setup, train: _Sample, test: _Sample) -> dict[str, float]:
+    trained, labels = _train(run, setup, train, test)
     curve = 100 * trained.log["accuracy"]
     scores = {"accuracy": curve.iloc[-1], "best_accuracy": curve.max()}
     if run.setting.options.get("down_sample"):
-        rows = balanced_rows(labels, np.zeros(len(labels), bool), len(stage.benchmark.classes), run.seed)
+        rows = balanced_rows(labels, np.zeros(len(labels), bool), len(setup.benchmark.classes), run.seed)
         scores["examples_kept"] = len(rows)
     return scores
 
@@ -111,12 +106,12 @@ def _probe(body: nn.Module, train: _Sample, test: _Sample) -> float:
     probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
     return 100 * probe.fit(train.features(body), train.true).score(test.features(body), test.true)
 
-
-def _measure_encoder(run: RunContext, stage: Stage, train: _Sample, test: _Sample) -> dict[str, float]:
-    trained = stage.pretrained(run.setting.options["encoder"], run.setting.options)
+# %% ../../nbs/14_papers/20_path_runs.ipynb #4b3b8f37
+def _measure_encoder(run: RunContext, setup: Setup, train: _Sample, test: _Sample) -> dict[str, float]:
+    trained = shared_encoder(setup, run.setting.options)
     from_first(lambda: trained.log.to_csv(run.folder / "metrics.csv", index=False))
     with own_randomness(torch.device("cpu"), seed=0):
-        untrained = stage.build(1).body.to(stage.device)
+        untrained = setup.build(1).body.to(setup.device)
     as_built = _probe(untrained, train, test)
     batches = torch.arange(len(train.true)).tensor_split(max(1, len(train.true) // 256))
     torch.optim.swa_utils.update_bn(train.inputs.batches(batches, augment=False), untrained)
@@ -127,34 +122,31 @@ def _measure_encoder(run: RunContext, stage: Stage, train: _Sample, test: _Sampl
     }
 
 # %% ../../nbs/14_papers/20_path_runs.ipynb #6c2584b8
-def _measure_map(run: RunContext, stage: Stage, train: _Sample, test: _Sample) -> dict[str, float]:
+def _measure_map(run: RunContext, setup: Setup, train: _Sample, test: _Sample) -> dict[str, float]:
     options = run.setting.options
-    model = (
-        _encoder(stage, options) if options["path"] == "frozen" else _train(run, stage, train, test)[0].model
-    )
+    frozen = options["path"] == "frozen"
+    model = _encoder(setup, options) if frozen else _train(run, setup, train, test)[0].model
     rows = np.sort(stream(run.seed, "map").permutation(len(train.true))[: options["map_images"]])
-    x, true = (
-        (train.inputs if train.public else train.features(model.get_submodule("body")))[rows],
-        train.true[rows],
-    )
+    x = (train.inputs if train.public else train.features(model.get_submodule("body")))[rows]
+    true = train.true[rows]
 
     def save() -> None:
         reduced = PCA(min(50, *x.shape), random_state=0).fit_transform(x)
         steps = 250 if options["stand_in"] else 1000
         points = TSNE(perplexity=min(30, len(x) / 4), max_iter=steps, random_state=0).fit_transform(reduced)
         with new_file(run.folder / "map.npz") as scratch:
-            np.savez(scratch, points=points, labels=true, classes=stage.benchmark.classes)
+            np.savez(scratch, points=points, labels=true, classes=setup.benchmark.classes)
 
     from_first(save)
     votes = knn_labels(torch.tensor(x[::2]), torch.tensor(true[::2]), torch.tensor(x[1::2])).numpy()
     deltas = class_separation(x, true)["delta"]
     return {"delta": deltas[np.isfinite(deltas)].median(), "knn_accuracy": 100 * (votes == true[1::2]).mean()}
 
-
+# %% ../../nbs/14_papers/20_path_runs.ipynb #572fe5e8
 def measure_paths(run: RunContext) -> dict[str, float]:
     "Any run of the four experiments."
-    stage = stage_for(run)
+    setup = setup_for(run)
     measure = {"path": _measure_path, "encoder": _measure_encoder, "map": _measure_map}
     run.folder.mkdir(parents=True, exist_ok=True)
-    samples = (_Sample(stage, name, run) for name in ("train", "test"))
-    return measure[run.setting.options["measure"]](run, stage, *samples)
+    samples = (_Sample(setup, name, run) for name in ("train", "test"))
+    return measure[run.setting.options["measure"]](run, setup, *samples)

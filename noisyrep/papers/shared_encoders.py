@@ -10,7 +10,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..app.experiment import RunContext
-from ..app.experiment_images import stand_in
+from ..app.experiment_images import scaled_down, stand_in
 from ..base.errors import InputError
 from ..base.files import cache_folder
 from ..base.progress import log
@@ -33,9 +33,15 @@ from ..data.parts import Benchmark, Part
 from ..models.encoder import choose_encoder, embed_pictures
 from ..models.networks import make_network
 from ..models.small_networks import Network
+from ..training.identity import preprocessing_text
 from ..training.loop import Trained
 from ..training.pretraining import pretrain_encoder
 from ..training.schedules import cosine_schedule
+
+# %% ../../nbs/14_papers/18_shared_encoders.ipynb #2474ffc7
+def _evenly(length: int, count: int) -> torch.Tensor:
+    "At most `count` of so many rows."
+    return torch.arange(min(count, length)) * length // min(count, length)
 
 # %% ../../nbs/14_papers/18_shared_encoders.ipynb #31b0d874
 def _digest(part: Part, step: int = 1) -> str:
@@ -44,9 +50,9 @@ def _digest(part: Part, step: int = 1) -> str:
         total.update(each.read_bytes() if isinstance(each, Path) else each.tobytes())
     return total.hexdigest()
 
-
+# %% ../../nbs/14_papers/18_shared_encoders.ipynb #5f4c37f1
 @dataclass(frozen=True)
-class Stage:
+class Setup:
     "A data set on a device, and the network that is used on it."
 
     benchmark: Benchmark
@@ -62,8 +68,8 @@ class Stage:
         return {name: images_from_part(self.benchmark.part(name), steps, self.device) for name in parts}
 
     @cached_property
-    def _digests(self) -> tuple[str, str]:
-        "Of all training images, and of the sample after which the earliest encoders are named."
+    def digests(self) -> tuple[str, str]:
+        "Of all training images, and of the sample after which the first release named its encoders."
         part = self.benchmark.train
         return _digest(part), _digest(part, max(1, len(part) // 64))
 
@@ -72,42 +78,9 @@ class Stage:
         size = self.benchmark.preprocessing.size
         return make_network(self.network, n_classes, width=self.width, image_size=size)
 
-    def pretrained(self, method: str, options: Mapping[str, Any]) -> Trained:
-        "The encoder, which is trained now if need be."
-        count, settings = (
-            min(options["pretraining_images"], len(self.benchmark.train)),
-            options["pretraining"],
-        )
-
-        def named(images: str) -> str:
-            about = [self.network, self.width, repr(self.benchmark.preprocessing), images]
-            about += [count, options["pretraining_epochs"], settings]
-            return f"{method}-{hashlib.sha256(json.dumps(about, sort_keys=True).encode()).hexdigest()[:16]}"
-
-        name, earlier = map(named, self._digests)
-        if name not in self.encoders:
-            folder, own = cache_folder() / "encoders-v1" / name, dict(settings)
-            log.info(f"Using the encoder in {folder}, and pretraining it first if need be")
-            if warm_up := own.pop("warm_up", None):
-                own["schedule"] = cosine_schedule(warm_up)
-            with ExitStack() as held:
-                from_first(lambda: bool(held.enter_context(FileLock(f"{folder}.lock"))))
-                if rank() == 0 and not folder.exists() and folder.with_name(earlier).exists():
-                    folder.with_name(earlier).rename(folder)
-                self.encoders[name] = pretrain_encoder(
-                    self.build,
-                    ImageView(self.images["train"], _spread(len(self.benchmark.train), count)),
-                    epochs=options["pretraining_epochs"],
-                    method=method,
-                    monitor=(self._monitored("train", options), self._monitored("test", options)),
-                    out=folder,
-                    device=self.device,
-                    **own,
-                )
-        return self.encoders[name]
-
-    def _monitored(self, name: str, options: Mapping[str, Any]) -> tuple[ImageView, Any]:
-        rows = _spread(len(part := self.benchmark.part(name)), options.get("monitored", 5000))
+    def monitored(self, name: str, options: Mapping[str, Any]) -> tuple[ImageView, Any]:
+        "Some images of a part with their true labels, for the kNN monitor."
+        rows = _evenly(len(part := self.benchmark.part(name)), options.get("monitored", 5000))
         assert part.true_labels is not None
         return ImageView(self.images[name], rows), part.true_labels[rows]
 
@@ -123,30 +96,54 @@ class Stage:
             raise InputError(f"Cannot read {pictures[row]}: {reason}. Restore it.")
         return features
 
-
-def _spread(length: int, count: int) -> torch.Tensor:
-    "At most `count` rows at even steps, since a data set may be sorted by class."
-    return torch.arange(min(count, length)) * length // min(count, length)
-
 # %% ../../nbs/14_papers/18_shared_encoders.ipynb #7154e3b8
 @lru_cache(1)
-def _stage(
+def _setup(
     dataset: str, data: Path | None, made_up: int, size: int, network: str, width: float, device: str
-) -> Stage:
+) -> Setup:
     if made_up:
         count = 2 if dataset == "dogcat" else 10
         benchmark = stand_in(count, {"images": made_up, "test_images": made_up})
     else:
         benchmark = load_benchmark(dataset, data)
-    if 0 < size < benchmark.preprocessing.size:
-        smaller = replace(benchmark.preprocessing, size=size, crop="centre", resize=None)
-        benchmark = replace(benchmark, preprocessing=smaller)
-    return Stage(benchmark, network, width, device)
+    return Setup(scaled_down(benchmark, size), network, width, device)
 
-
-def stage_for(run: RunContext) -> Stage:
+# %% ../../nbs/14_papers/18_shared_encoders.ipynb #a20c4dc8
+def setup_for(run: RunContext) -> Setup:
     "The data and the network of a run."
     options = run.setting.options
     made_up = options["pretraining_images"] if options["stand_in"] else 0
     network = options["image_size"], options["network"], options["width"]
-    return _stage(options["dataset"], run.setting.data, made_up, *network, own_device(run.device))
+    return _setup(options["dataset"], run.setting.data, made_up, *network, own_device(run.device))
+
+# %% ../../nbs/14_papers/18_shared_encoders.ipynb #ce5e65ca
+def _folder(setup: Setup, method: str, images: str, settings: list[Any]) -> Path:
+    about = [setup.network, setup.width, preprocessing_text(setup.benchmark.preprocessing), images, *settings]
+    digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode()).hexdigest()[:16]
+    return cache_folder() / "encoders-v1" / f"{method}-{digest}"
+
+# %% ../../nbs/14_papers/18_shared_encoders.ipynb #0292bd34
+def shared_encoder(setup: Setup, options: Mapping[str, Any]) -> Trained:
+    "The encoder that a run's options name, which is trained first if need be."
+    method, epochs, own = options["encoder"], options["pretraining_epochs"], dict(options["pretraining"])
+    rows = _evenly(len(setup.benchmark.train), options["pretraining_images"])
+    folder, earlier = (_folder(setup, method, images, [len(rows), epochs, own]) for images in setup.digests)
+    if folder.name not in setup.encoders:
+        log.info(f"Using the encoder in {folder}, and pretraining it first if need be")
+        if warm_up := own.pop("warm_up", None):
+            own["schedule"] = cosine_schedule(warm_up)
+        with ExitStack() as held:
+            from_first(lambda: bool(held.enter_context(FileLock(f"{folder}.lock"))))
+            if rank() == 0 and not folder.exists() and earlier.exists():
+                earlier.rename(folder)
+            setup.encoders[folder.name] = pretrain_encoder(
+                setup.build,
+                ImageView(setup.images["train"], rows),
+                epochs=epochs,
+                method=method,
+                monitor=(setup.monitored("train", options), setup.monitored("test", options)),
+                out=folder,
+                device=setup.device,
+                **own,
+            )
+    return setup.encoders[folder.name]

@@ -33,27 +33,20 @@ def _settings(parameters: Mapping[str, Any]) -> Iterator[Setting]:
         for task in ("pairs", *ON_FEATURES):
             seconds = (10 if task == "symmetric" else 1) if inputs else 0.2
             seeds = 1 if task == "pairs" else None
-            yield Setting(
-                f"features/{name}/{task}",
-                inputs=inputs,
-                kind=f"features/{task}",
-                seconds=seconds,
-                max_seeds=seeds,
-            )
+            kind = f"features/{task}"
+            yield Setting(f"features/{name}/{task}", {}, inputs, kind=kind, seconds=seconds, max_seeds=seeds)
 
-
+# %% ../../nbs/14_papers/04_theory_experiment.ipynb #ba0008e2
 def _measure(run: RunContext) -> Metrics:
     setting, options = run.setting, run.setting.options
     rng = np.random.default_rng([run.seed, zlib.crc32(setting.name.encode())])
     if setting.kind in SIMULATIONS:
         return SIMULATIONS[setting.kind][0](options["samples"], rng, **options["arguments"])
-    (train, test, names), task = (
-        load_splits(setting.inputs, options["rows"], rng),
-        setting.kind.removeprefix("features/"),
-    )
+    train, test, names = load_splits(setting.inputs, options["rows"], rng)
+    task = setting.kind.removeprefix("features/")
     return real_pairs(train, names, run.folder) if task == "pairs" else ON_FEATURES[task](train, test, rng)
 
-
+# %% ../../nbs/14_papers/04_theory_experiment.ipynb #cb0f23e4
 THEORY = Experiment(
     "theory",
     presets={
@@ -86,7 +79,7 @@ def draw_agreement(figure: Figure, results: Results) -> None:
     top.set(ylabel="simulated")
     bottom.set(xlabel="closed form (logarithmic beyond 1)", ylabel="difference\n± 2 standard errors")
 
-
+# %% ../../nbs/14_papers/04_theory_experiment.ipynb #f8b2feab
 def draw_pairs(figure: Figure, results: Results) -> None:
     "Predicted against measured error, with a panel for each data set."
     runs = {run.setting.name.split("/")[1]: run for run in results.runs}

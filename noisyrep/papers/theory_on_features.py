@@ -20,14 +20,8 @@ from ..base.files import write_json
 from ..base.ranks import rank
 from ..noise.symmetric import matrix_noise, symmetric_noise
 from .theory_simulations import Metrics, Rng, down_sampled, new_seed
-from noisyrep.theory.bayes_rule import (
-    binary_matrix,
-)
-from noisyrep.theory.regulariser import (
-    regulariser_optimum,
-    sample_optimum,
-    separation_delta,
-)
+from ..theory.bayes_rule import binary_matrix
+from ..theory.regulariser import regulariser_optimum, sample_optimum, separation_delta
 from ..theory.separation import class_separation
 from ..theory.tools import Floats, Ints, encode
 
@@ -48,14 +42,12 @@ def data_sets(data: Path | None) -> dict[str, dict[str, Path]]:
         raise InputError(f"{data} holds no NAME-train.npz. Add one with NAME-test.npz, or leave out data.")
     return sets
 
-
+# %% ../../nbs/14_papers/02_theory_on_features.ipynb #0d253742
 def load_splits(inputs: Mapping[str, Path], rows: int, rng: Rng) -> tuple[Split, Split, Any]:
     "At most `rows` training examples, the test examples, and the classes. The features share one scale."
     if inputs:
-        (x, y), (test_x, test_y) = (
-            labelled_features(inputs["train"], inputs.get("labels")),
-            labelled_features(inputs["test"]),
-        )
+        x, y = labelled_features(inputs["train"], inputs.get("labels"))
+        test_x, test_y = labelled_features(inputs["test"])
         if x.shape[1] != test_x.shape[1]:
             raise InputError(
                 f"{inputs['test']} has {test_x.shape[1]} features; the training data {x.shape[1]}."
@@ -66,17 +58,14 @@ def load_splits(inputs: Mapping[str, Path], rows: int, rng: Rng) -> tuple[Split,
         x, y, test_x, test_y = pixels[~held], digits[~held], pixels[held], digits[held]
     (codes, names), kept = encode(y), np.sort(rng.permutation(len(y))[:rows])
     centre, scale = x.mean(axis=0), np.sqrt(x.var(axis=0).sum()) or 1
-    return (
-        ((x[kept] - centre) / scale, codes[kept]),
-        ((test_x - centre) / scale, encode(test_y, names)[0]),
-        names,
-    )
+    train = (x[kept] - centre) / scale, codes[kept]
+    return train, ((test_x - centre) / scale, encode(test_y, names)[0]), names
 
-
+# %% ../../nbs/14_papers/02_theory_on_features.ipynb #d20c82bc
 def _predict(x: Floats, labels: Ints, new_x: Floats) -> Ints:
     return LogisticRegression(max_iter=1000).fit(x.astype(np.float32), labels).predict(new_x)
 
-
+# %% ../../nbs/14_papers/02_theory_on_features.ipynb #0f4eca03
 def _hardest_pair(train: Split, test: Split) -> tuple[Split, Split]:
     pair = class_separation(*train)[["class_a", "class_b"]].to_numpy()[0]
     first, second = (
@@ -84,7 +73,7 @@ def _hardest_pair(train: Split, test: Split) -> tuple[Split, Split]:
     )
     return first, second
 
-
+# %% ../../nbs/14_papers/02_theory_on_features.ipynb #65231724
 def real_pairs(train: Split, names: Any, folder: Path) -> Metrics:
     pairs = class_separation(train[0], names[train[1]])
     errors = pairs[["measured_error", "predicted_error", "directional_error"]]
@@ -100,7 +89,7 @@ def real_pairs(train: Split, names: Any, folder: Path) -> Metrics:
         "median_delta": pairs["delta"].median(),
     }
 
-
+# %% ../../nbs/14_papers/02_theory_on_features.ipynb #6e951944
 def _real_symmetric(train: Split, test: Split, rng: Rng) -> Metrics:
     (x, y), (test_x, test_y) = train, test
     clean = _predict(x, y, test_x)
@@ -111,19 +100,18 @@ def _real_symmetric(train: Split, test: Split, rng: Rng) -> Metrics:
         metrics[f"same_prediction_at_{rate}"] = np.mean(noisy == clean)
     return metrics
 
-
+# %% ../../nbs/14_papers/02_theory_on_features.ipynb #c0153e0c
 def _real_down_sampling(train: Split, test: Split, rng: Rng) -> Metrics:
     (x, y), (test_x, test_y) = _hardest_pair(train, test)
     given = matrix_noise(y, binary_matrix(0.4, 0.2), seed=new_seed(rng)).labels
     metrics = {"error_clean_labels": np.mean(_predict(x, y, test_x) != test_y)}
     for method in ("none", "proposition-1", "proposition-2"):
         kept = down_sampled(given, method, rng)[0]
-        metrics[f"error_{method.replace('-', '_')}"] = np.mean(
-            _predict(x[kept], given[kept], test_x) != test_y
-        )
+        predicted = _predict(x[kept], given[kept], test_x)
+        metrics[f"error_{method.replace('-', '_')}"] = np.mean(predicted != test_y)
     return metrics
 
-
+# %% ../../nbs/14_papers/02_theory_on_features.ipynb #6c33b8e7
 def _real_regulariser(train: Split, test: Split, rng: Rng) -> Metrics:
     x, y = _hardest_pair(train, test)[0]
     zeros, ones = x[y == 0], x[y == 1]

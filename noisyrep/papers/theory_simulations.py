@@ -47,22 +47,22 @@ Rng = np.random.Generator
 def new_seed(rng: Rng) -> int:
     return int(rng.integers(2**31))
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #e49b8e42
 def _lead(given: Ints, other: int) -> float:
     return float(np.mean(given == 0) - np.mean(given == other))
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #71d8cec8
 def _margin(n: int, rng: Rng, posterior: list[float], rate: float) -> Metrics:
     k = len(posterior)
     given = symmetric_noise(rng.choice(k, n, p=posterior), rate, classes=k, seed=new_seed(rng)).labels
     return {"lead": (_lead(given, 1), margin_factor(k, rate) * (posterior[0] - posterior[1]))}
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #2e803a87
 def _cycle(n: int, rng: Rng, posterior: list[float], rate: float) -> Metrics:
     given, leads = sample_labels(posterior, backward_cycle(rate), n, rng)[1], cyclic_margins(posterior, rate)
     return {"lead_over_second": (_lead(given, 1), leads[0]), "lead_over_third": (_lead(given, 2), leads[1])}
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #a6e4aafe
 def _linear(n: int, rng: Rng, means: list[float], priors: list[float], rate: float) -> Metrics:
     problem = np.array(means, float), np.array(priors), symmetric_matrix(len(means), rate)
     ours, exact = sample_fit(*problem, n, rng), population_fit(*problem)
@@ -72,33 +72,33 @@ def _linear(n: int, rng: Rng, means: list[float], priors: list[float], rate: flo
         "first_boundary": (boundary, exact.boundaries[0].round(7) + 0),
     }
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #b0fc997c
 def _sample_size(n: int, rng: Rng, examples: int, rate: float) -> Metrics:
     error = sample_threshold_errors(examples, rate, max(1, n // examples), rng).mean()
     return {"error": error if rate else (error, 0.5 / (examples + 1))}
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #be27a424
 def _gaussian(n: int, rng: Rng, ratio: float) -> Metrics:
     return {"error": (sample_mistakes(1.5 * ratio, 1.5, 4, n, rng).mean(), gaussian_error(ratio))}
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #a6ebf5be
 def _distance(n: int, rng: Rng) -> Metrics:
     x, y = (np.array([1, 2]), np.diag([1, 2])), (np.zeros(2), np.array([[0.5, 0.2], [0.2, 0.5]]))
     squared = ((rng.multivariate_normal(*x, n) - rng.multivariate_normal(*y, n)) ** 2).sum(axis=1)
     return {"mean_squared_distance": (squared.mean(), mean_squared_distance(*x, *y))}
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #6141e8d8
 def _spherical(delta: float) -> tuple[Floats, Floats, Floats]:
     return np.array([np.sqrt(8 / delta), 0, 0, 0]), np.zeros(4), np.eye(4) / 4
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #a3bcd33b
 def _regulariser(n: int, rng: Rng, delta: float) -> Metrics:
     classes, best = _spherical(delta), regulariser_optimum(delta)
     found = sample_optimum(spherical_features(classes[0][0], rng), n, rng)
     exact = (*best, expected_regulariser(*best, *classes))
     return dict(zip(("a", "b", "loss"), zip(found, exact, strict=True), strict=True))
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #d80d9850
 def _split(n: int, rng: Rng, noise: float) -> Metrics:
     batches, batch = [], 2000  # normalising within a batch biases the loss by about 1 / batch
     for _ in range(max(1, n // 50_000)):
@@ -110,7 +110,7 @@ def _split(n: int, rng: Rng, noise: float) -> Metrics:
     exact = expected_regulariser(0.25, 0.75, *_spherical(2), noise=noise)
     return {"clean": clean, "noisy": noisy, "mixed": mixed, "total": (total, exact)}
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #aa496123
 def _information(n: int, rng: Rng, predictions: list[float]) -> Metrics:
     t, s = rng.integers(3, size=n), np.array(predictions)
     loss = regulariser_terms(s, [0, 1, 2], power=1).total
@@ -119,7 +119,7 @@ def _information(n: int, rng: Rng, predictions: list[float]) -> Metrics:
         "regulariser": round(loss, 12),
     }
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #02a3ab18
 def down_sampled(given: Ints, method: str, rng: Rng) -> tuple[Mask, float]:
     "The rows that a method keeps at the error rates 0.4 and 0.2, and the share that theory says it keeps."
     if method == "proposition-1":
@@ -128,18 +128,14 @@ def down_sampled(given: Ints, method: str, rng: Rng) -> tuple[Mask, float]:
         return balance_labels(given, seed=new_seed(rng)), balancing_share(0.4, 0.2)
     return np.ones(len(given), bool), 1.0
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #d449f6bb
 def _down_sampling(n: int, rng: Rng, method: str) -> Metrics:
     true = rng.integers(2, size=n)
-    x, given = (
-        rng.normal(2 * true - 1),
-        matrix_noise(true, binary_matrix(0.4, 0.2), seed=new_seed(rng)).labels,
-    )
+    x = rng.normal(2 * true - 1)
+    given = matrix_noise(true, binary_matrix(0.4, 0.2), seed=new_seed(rng)).labels
     kept, share = down_sampled(given, method, rng)
     after, seen = after_sampling(0.4, 0.2, share), empirical_transition(true[kept], given[kept]).to_numpy()
-    order = np.argsort(
-        x[kept]
-    )  # the cut with the fewest mistakes on the noisy labels estimates their Bayes rule
+    order = np.argsort(x[kept])
     cut = x[kept][order][np.cumsum(2 * given[kept][order] - 1).argmin()]
     ours, exact = ((ndtr(at - 1) + ndtr(-at - 1)) / 2 for at in (cut, logit(after.threshold) / 2))
     return {
@@ -150,12 +146,12 @@ def _down_sampling(n: int, rng: Rng, method: str) -> Metrics:
         "error": (ours, exact),
     }
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #aef4e50a
 def _clean_set(n: int, rng: Rng, examples: int) -> Metrics:
     losses = sample_probe_losses(examples, 8, max(1, n // 200), rng)
     return {"probe_loss": (losses.mean().round(20), expected_probe_loss(examples, 8))}
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #aa665513
 def _flipped(n: int, rng: Rng, k: int, rate: float, probe: float) -> Metrics:
     flips, true = cifar10_flips() if k == 10 else block_flips(), np.arange(n) % k
     exact, given = flip_matrix(k, rate, flips), flip_noise(true, rate, flips, seed=new_seed(rng)).labels
@@ -166,15 +162,15 @@ def _flipped(n: int, rng: Rng, k: int, rate: float, probe: float) -> Metrics:
         "bits": (label_information(true, given), mutual_information(exact)),
     }
 
-
-def _chain(n: int, rng: Rng, widths: list[int]) -> Metrics:
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #bd197e5b
+def _linear_chain(n: int, rng: Rng, widths: list[int]) -> Metrics:
     def module(width: int) -> Callable[[int, Rng], float]:
         return lambda size, draws: float(sample_probe_losses(size, width, 1, draws)[0])
 
     needed = alignment(map(module, widths), range(1, 20), 1e-12, seed=new_seed(rng))
     return {"examples": (needed, max(widths) + 1)}
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #4078a0d9
 def _architecture(n: int, rng: Rng, network: str) -> Metrics:
     return {"log10_probe_loss": np.log10(probe_loss(*sample_max_task(network, rng)) + 1e-30)}
 
@@ -192,11 +188,11 @@ SIMULATIONS: dict[str, tuple[Callable[..., Metrics], float]] = {  # and seconds 
     "down-sampling": (_down_sampling, 0.4),
     "clean-set": (_clean_set, 0.7),
     "flipped": (_flipped, 0.3),
-    "chain": (_chain, 0.1),
+    "chain": (_linear_chain, 0.1),
     "architecture": (_architecture, 0.1),
 }
 
-
+# %% ../../nbs/14_papers/00_theory_simulations.ipynb #6258e4e4
 def cases() -> Iterator[tuple[str, str, dict[str, Any]]]:
     "The name, kind and arguments of each simulation."
     for name, posterior in (("theorem-1", [0.8, 0.2]), ("theorem-5", [0.5, 0.3, 0.2])):
@@ -210,11 +206,8 @@ def cases() -> Iterator[tuple[str, str, dict[str, Any]]]:
         ("three-classes", [-2, 0, 4], [1 / 3] * 3),
     ):
         for rate in (0, 0.4):
-            yield (
-                f"cheng/linear/{name}/noise-{rate}",
-                "linear",
-                {"means": means, "priors": priors, "rate": rate},
-            )
+            arguments = {"means": means, "priors": priors, "rate": rate}
+            yield f"cheng/linear/{name}/noise-{rate}", "linear", arguments
     for rate in (0, 0.2, 0.4):
         yield f"cheng/sample-size/noise-{rate}", "sample-size", {"examples": 100, "rate": rate}
     for ratio in (1, 2, 4):

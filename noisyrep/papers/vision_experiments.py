@@ -7,49 +7,32 @@ __all__ = []
 
 # %% ../../nbs/14_papers/14_vision_experiments.ipynb #48106335
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from ..app.experiment import Experiment, RunContext, Setting
 from ..app.plan import check_names
-from ..base.errors import InputError
 from ..data.benchmarks import BENCHMARKS
-from ..theory.tools import as_count
+from ..theory.tools import as_count, check_sizes
 
 # %% ../../nbs/14_papers/14_vision_experiments.ipynb #75a9e6fa
 _PAPER = {"seeds": 3, "images": 50_000, "test_images": 10_000, "width": 1.0, "epochs": 300, "last_epochs": 10}
 _PAPER |= {"probe_every_epoch": False, "full_grid": True}
-_CPU = _PAPER | {
-    "images": 30_000,
-    "test_images": 2000,
-    "width": 0.125,
-    "epochs": 2,
-    "last_epochs": 1,
-    "full_grid": False,
-}
+_CPU = _PAPER | {"images": 30_000, "test_images": 2000, "width": 0.125, "epochs": 2, "last_epochs": 1}
+_CPU |= {"full_grid": False}
 _SMOKE = _CPU | {"seeds": 1, "images": 200, "test_images": 50, "width": 0.03, "epochs": 2}
 _MINIATURE = {"images": 40, "test_images": 20, "width": 0.02, "last_epochs": 1, "miniature": True}
-_IMAGE_SECONDS = {
-    "mlp": 2e-4,
-    "cnn": 0.07,
-    "preact-resnet18": 0.07,
-}  # for one step on one image, at width 1 on one core
+_IMAGE_SECONDS = {"mlp": 2e-4, "cnn": 0.07, "preact-resnet18": 0.07}  # to train on, at width 1 on one core
 
-
+# %% ../../nbs/14_papers/14_vision_experiments.ipynb #8f48a2bd
 def _measure(run: RunContext) -> dict[str, float]:
-    from noisyrep.papers.vision_runs import (  # listing the runs needs no torch
-        measure_images,
-        measure_real_noise,
-    )
+    from noisyrep.papers.vision_runs import measure_images, measure_real_noise  # listing needs no torch
 
-    options, real = dict(run.setting.options), "noise" not in run.setting.options
-    if options.get("miniature"):
-        options |= {"epochs": 2, "tuning_epochs": 1, "stand_in": run.setting.data is None}
-        options |= {"network": "preact-resnet18", "pretrained": False, "image_size": 16} if real else {}
-    return (measure_real_noise if real else measure_images)(
-        replace(run, setting=replace(run.setting, options=options))
-    )
+    real = "noise" not in run.setting.options
+    if run.setting.options.get("miniature"):
+        tiny = {"network": "preact-resnet18", "pretrained": False, "image_size": 16} if real else {}
+        run = run.with_options(tiny | {"epochs": 2, "tuning_epochs": 1, "stand_in": run.setting.data is None})
+    return (measure_real_noise if real else measure_images)(run)
 
 # %% ../../nbs/14_papers/14_vision_experiments.ipynb #83579ea3
 def _training(
@@ -75,28 +58,17 @@ def _training(
     } | ({"threshold": 0.6, "history": 5} if rate >= 0.9 else {})
     return {"lr": 0.01 if easy else 0.02, "options": options}
 
-
+# %% ../../nbs/14_papers/14_vision_experiments.ipynb #66e79b88
 def _setting(
     shared: Mapping[str, Any], row: tuple[Any, ...], seeds: int | None, paper: Any = None, **extra: Any
 ) -> Setting:
     dataset, noise, rate, network, method = row
-    for name, least in {"images": 20, "test_images": 1, "epochs": 1, "last_epochs": 1}.items():
-        as_count(shared[name], name, least)
-    if not shared["width"] > 0:
-        raise InputError(f"width must be above 0, got {shared['width']}.")
+    check_sizes(shared, "width", images=20, test_images=1, epochs=1, last_epochs=1)
+    width = max(shared["width"], min(1, 2 * shared["width"])) if network == "mlp" else shared["width"]
+    epochs = shared["epochs"] if method == "ce" else shared.get("dividemix_epochs", shared["epochs"])
     own = dict(zip(("dataset", "noise", "rate", "network", "method"), row, strict=True)) | extra
-    own["width"] = width = (
-        max(shared["width"], min(1, 2 * shared["width"])) if network == "mlp" else shared["width"]
-    )
-    own["epochs"] = (
-        shared["epochs"]
-        if method == "ce"
-        else as_count(shared.get("dividemix_epochs", shared["epochs"]), "epochs")
-    )
-    own |= {
-        "training": _training(dataset, noise, rate, network, method, shared),
-        "stand_in": shared["preset"] == "smoke",
-    }
+    own |= {"width": width, "epochs": as_count(epochs, "epochs"), "stand_in": shared["preset"] == "smoke"}
+    own["training"] = _training(dataset, noise, rate, network, method, shared)
     own["standardise"] = dataset == "cifar-easy" and shared["preset"] != "paper"
     steps = own["epochs"] * shared["images"] * (1 if method == "ce" else 6)
     return Setting(
@@ -109,7 +81,7 @@ def _setting(
         data=shared["data"],
     )
 
-
+# %% ../../nbs/14_papers/14_vision_experiments.ipynb #6bdab0a2
 def _experiment(name: str, settings: Any, smoke: Any = (), cpu: Any = (), paper: Any = ()) -> Experiment:
     presets = {"smoke": _SMOKE | dict(smoke), "cpu": _CPU | dict(cpu), "paper": _PAPER | dict(paper)}
     return Experiment(name, presets, settings, _measure, _MINIATURE)
@@ -163,61 +135,44 @@ _PUBLISHED = {
     ("cifar100", "flipped", 0.8): (7.4, 0.2, 0.2, 73.75, 76.13, 75.55),
 }
 
+# %% ../../nbs/14_papers/14_vision_experiments.ipynb #5a75e0eb
+def _published(values: tuple[float, ...], counts: list[int], method: str) -> dict[str, float]:
+    columns = [(each, "network_accuracy") for each in ("ce", "dividemix", "dwc")]
+    columns += [("dividemix", f"probe_{count}_accuracy") for count in counts]
+    columns += [("dwc", "probe_accuracy")]
+    return {metric: value for (own, metric), value in zip(columns, values, strict=False) if own == method}
 
+# %% ../../nbs/14_papers/14_vision_experiments.ipynb #2d606154
 def _dividemix(shared: Mapping[str, Any]) -> Iterator[Setting]:
     full = shared["full_grid"]
     table: Mapping[Any, tuple[float, ...]] = _PUBLISHED if full else {("fashion-mnist", "uniform", 0.6): ()}
     if other := shared["benchmark"]:
-        check_names(
-            [other], [name for name in BENCHMARKS if name not in ("clothing1m", "webvision")], "benchmark"
-        )
+        with_true_labels = [name for name in BENCHMARKS if name not in ("clothing1m", "webvision")]
+        check_names([other], with_true_labels, "benchmark")
         rates = (0,) if other.startswith(("cifar10n", "cifar100n")) else (0.2, 0.5, 0.8) if full else (0.6,)
         table = {(other, "uniform", rate): _PUBLISHED.get((other, "uniform", rate), ()) for rate in rates}
     for (dataset, noise, rate), values in table.items():
-        counts = [10, 50] if dataset.startswith("cifar100") else [10, 100, 500]
-        columns = [(method, "network_accuracy") for method in ("ce", "dividemix", "dwc")]
-        columns += [("dividemix", f"probe_{count}_accuracy") for count in counts] + [
-            ("dwc", "probe_accuracy")
-        ]
-        affordable = [
-            count
-            for count in counts
-            if count * (100 if dataset.startswith("cifar100") else 10) <= shared["images"] / 2
-        ]
+        n_classes, counts = (100, [10, 50]) if dataset.startswith("cifar100") else (10, [10, 100, 500])
+        affordable = [count for count in counts if count * n_classes <= shared["images"] / 2]
         for method in ("ce", "dividemix", "dwc") if rate or other else ("ce",):
-            paper = {
-                metric: value for (own, metric), value in zip(columns, values, strict=False) if own == method
-            }
-            row, seeds = (
-                (dataset, noise, rate, "preact-resnet18", method),
-                1 if method == "dwc" and not full else None,
-            )
-            yield _setting(
-                shared, row, seeds, paper, curve=True, clean_per_class=affordable * (method == "dividemix")
-            )
+            row, paper = (dataset, noise, rate, "preact-resnet18", method), _published(values, counts, method)
+            seeds, probed = 1 if method == "dwc" and not full else None, affordable * (method == "dividemix")
+            yield _setting(shared, row, seeds, paper, curve=True, clean_per_class=probed)
 
 
 DIVIDEMIX = _experiment(
     "dividemix",
     _dividemix,
     {"dividemix_epochs": 2, "warm_up_epochs": 1, "image_size": 14, "benchmark": ""},
-    {
-        "images": 2000,
-        "epochs": 40,
-        "dividemix_epochs": 14,
-        "warm_up_epochs": 6,
-        "image_size": 14,
-        "benchmark": "",
-        "last_epochs": 2,
-    },
+    {"images": 2000, "epochs": 40, "last_epochs": 2}
+    | {"dividemix_epochs": 14, "warm_up_epochs": 6, "image_size": 14, "benchmark": ""},
     {"dividemix_epochs": 300, "warm_up_epochs": 10, "image_size": 0, "benchmark": ""},
 )
 
 # %% ../../nbs/14_papers/14_vision_experiments.ipynb #d04724f3
 def _information(shared: Mapping[str, Any]) -> Iterator[Setting]:
-    noises = [("uniform", rate) for rate in (0, 0.2, 0.4, 0.5, 0.8, 0.9)] + [
-        ("flipped", rate) for rate in (0.2, 0.4, 0.8)
-    ]
+    noises = [("uniform", rate) for rate in (0, 0.2, 0.4, 0.5, 0.8, 0.9)]
+    noises += [("flipped", rate) for rate in (0.2, 0.4, 0.8)]
     picked = [("uniform", 0), ("uniform", 0.4), ("uniform", 0.8), ("flipped", 0.8)]
     for dataset, (noise, rate), network in product(("cifar10", "cifar100"), noises, NETWORKS):
         if shared["full_grid"] or (dataset == "cifar10" and (noise, rate) in picked and network != "cnn"):
@@ -227,60 +182,42 @@ def _information(shared: Mapping[str, Any]) -> Iterator[Setting]:
 INFORMATION = _experiment("mutual-information", _information, cpu={"seeds": 1, "images": 20_000})
 
 # %% ../../nbs/14_papers/14_vision_experiments.ipynb #e82672b1
-_REAL = {
+_WEBVISION = {
+    "webvision_network_accuracy": 77.32,
+    "webvision_network_top5_accuracy": 91.64,
+    "webvision_probe_accuracy": 77.70,
+    "webvision_probe_top5_accuracy": 90.68,
+    "imagenet_network_accuracy": 75.20,
+    "imagenet_network_top5_accuracy": 90.84,
+    "imagenet_probe_accuracy": 75.99,
+    "imagenet_probe_top5_accuracy": 91.30,
+}
+_REAL = {  # the epochs, and the published values
     "clothing1m/resnet50/ce": (3, {"network_accuracy": 69.21}),
     "clothing1m/resnet50/dividemix": (80, {"network_accuracy": 74.76, "probe_accuracy": 80.47}),
-    "webvision/inception-resnet-v2/dividemix": (
-        100,
-        {
-            f"{test}_{whose}_{metric}": value
-            for (test, whose), values in {
-                ("webvision", "network"): (77.32, 91.64),
-                ("webvision", "probe"): (77.70, 90.68),
-                ("imagenet", "network"): (75.20, 90.84),
-                ("imagenet", "probe"): (75.99, 91.30),
-            }.items()
-            for metric, value in zip(("accuracy", "top5_accuracy"), values, strict=True)
-        },
-    ),
+    "webvision/inception-resnet-v2/dividemix": (100, _WEBVISION),
 }
 
-
+# %% ../../nbs/14_papers/14_vision_experiments.ipynb #f0e5db60
 def _real_world(shared: Mapping[str, Any]) -> Iterator[Setting]:
-    if not shared["length"] > 0:
-        raise InputError(f"length must be above 0, got {shared['length']}.")
+    check_sizes(shared, "length")
+    length, smoke = shared["length"], shared["preset"] == "smoke"
     for name, (epochs, paper) in _REAL.items():
         dataset, network, method = name.split("/")
-        clothing, smoke = dataset == "clothing1m", shared["preset"] == "smoke"
+        clothing = dataset == "clothing1m"
         training: dict[str, Any] = {"batch_size": 32, "lr": 0.01, "drops": [0.4]}
         training |= {"lr": 0.002, "drops": [0.5], "weight_decay": 1e-3} if clothing else {}
         if method == "dividemix":
-            training["options"] = {
-                "warm_up": 1 / epochs,
-                "alpha": 0.5,
-                "unlabelled_weight": 0,
-                "partners_only": True,
-            }
-            training["options"] |= {"penalty": True, "sample": 1000} if clothing else {}
-        own = {
-            "dataset": dataset,
-            "network": network,
-            "method": method,
-            "training": training,
-            "pretrained": clothing,
-        }
-        own |= {
-            "epochs": max(2, round(epochs * shared["length"])),
-            "tuning_epochs": max(1, round(10 * shared["length"])),
-        }
-        own |= {"images": 10**9, "test_images": 10**9, "width": 1.0}
+            options = {"warm_up": 1 / epochs, "alpha": 0.5, "unlabelled_weight": 0, "partners_only": True}
+            training["options"] = options | ({"penalty": True, "sample": 1000} if clothing else {})
+        own: dict[str, Any] = {"dataset": dataset, "network": network, "method": method, "training": training}
+        own |= {"epochs": max(2, round(epochs * length)), "tuning_epochs": max(1, round(10 * length))}
+        own |= {"images": 10**9, "test_images": 10**9, "width": 1.0, "pretrained": clothing}
         if smoke:
             own |= {"images": 100, "test_images": 40, "width": 0.03, "stand_in": True}
             own |= {"network": "preact-resnet18", "pretrained": False}
-        seconds = 2 if smoke else shared["length"] * (2e6 if clothing else 3e7)
-        yield Setting(
-            name, own, paper={} if smoke else paper, kind=name, seconds=seconds, data=shared["data"]
-        )
+        seconds = 2 if smoke else length * (2e6 if clothing else 3e7)
+        yield Setting(name, own, {}, {} if smoke else paper, name, seconds, data=shared["data"])
 
 
 REAL_WORLD = Experiment(

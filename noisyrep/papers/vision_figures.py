@@ -26,7 +26,7 @@ def _described(table: pd.DataFrame) -> pd.DataFrame:
     )
     return table.fillna({"std": 0}).join(parts.astype({"rate": float}))
 
-
+# %% ../../nbs/14_papers/16_vision_figures.ipynb #1c5037e1
 def panels(figure: Figure, count: int, columns: int = 3) -> Any:
     "So many axes, on a figure that is sized for them."
     rows, columns = -(-count // columns), min(count, columns)
@@ -36,7 +36,7 @@ def panels(figure: Figure, count: int, columns: int = 3) -> Any:
         ax.remove()
     return axes[:count]
 
-
+# %% ../../nbs/14_papers/16_vision_figures.ipynb #832a348d
 def legend_above(figure: Figure, columns: int = 4, **style: Any) -> None:
     "One legend for all panels."
     found = {
@@ -54,50 +54,41 @@ _WHOSE = {
 }
 
 
+def _bars(ax: Any, rows: pd.DataFrame) -> None:
+    names = [name for name in NETWORKS if name in set(rows["network"])]
+    for place, (metric, colour) in enumerate(zip(_WHOSE, ("C3", "C0", "silver"), strict=True)):
+        own = rows[rows["metric"] == metric].set_index("network").loc[names]
+        places = np.arange(len(names)) + 0.27 * (place - 1)
+        ax.bar(places, own["value"], 0.27, yerr=own["std"], color=colour, label=_WHOSE[metric])
+    ax.set_xticks(range(len(names)), names)
+    ax.set(ylim=(0, 102), xlim=(len(names) / 2 - 2, len(names) / 2 + 1))
+
+# %% ../../nbs/14_papers/16_vision_figures.ipynb #f1b68090
+def _lines(ax: Any, rows: pd.DataFrame) -> None:
+    for (network, metric), own in rows.groupby(["network", "metric"], sort=False):
+        if style := {"network_accuracy": ":o", "probe_accuracy": "-o"}.get(metric):
+            look = {"fmt": style, "ms": 4, "color": _COLOURS[network]}
+            ax.errorbar(own["rate"], own["value"], own["std"], label=f"{network}: {_WHOSE[metric]}", **look)
+
+# %% ../../nbs/14_papers/16_vision_figures.ipynb #ba23aefd
 def draw_alignment(figure: Figure, results: Results) -> None:
     "A panel for each data set, noise and method: lines over the rate, or bars if there are few rates."
     table = _described(results.table)
     few = table.groupby(["data", "noise"])["rate"].nunique().max() < 4
     groups = table[table["rate"] > 0].groupby(["data", "noise", "method", *["rate"] * int(few)], sort=False)
-    for ax, ((data, noise, method, *_), rows) in zip(
-        panels(figure, max(1, len(groups))), groups, strict=False
-    ):
-        title, rates = f"{data}, {noise} noise, {method}", rows["rate"].unique()
-        if len(rates) == 1:
-            names = [name for name in NETWORKS if name in set(rows["network"])]
-            for place, ((metric, label), colour) in enumerate(
-                zip(_WHOSE.items(), ("C3", "C0", "silver"), strict=True)
-            ):
-                own = rows[rows["metric"] == metric].set_index("network").loc[names]
-                ax.bar(
-                    np.arange(len(names)) + 0.27 * (place - 1),
-                    own["value"],
-                    0.27,
-                    yerr=own["std"],
-                    color=colour,
-                    label=label,
-                )
-            ax.set_xticks(range(len(names)), names)
-            ax.set(title=f"{data}, {rates[0]:.0%} {noise} noise", ylabel="test accuracy (%)", ylim=(0, 102))
-            ax.set_xlim(len(names) / 2 - 2, len(names) / 2 + 1)
-            continue
-        clean = table[(table["rate"] == 0) & (table["data"] == data) & (table["method"] == method)]
-        for (network, metric), own in pd.concat([clean, rows]).groupby(["network", "metric"], sort=False):
-            if style := {"network_accuracy": ":o", "probe_accuracy": "-o"}.get(metric):
-                label = f"{network}: {_WHOSE[metric]}"
-                ax.errorbar(
-                    own["rate"],
-                    own["value"],
-                    own["std"],
-                    fmt=style,
-                    ms=4,
-                    color=_COLOURS[network],
-                    label=label,
-                )
-        ax.set(title=title, xlabel="noise rate", ylabel="test accuracy (%)")
+    axes = panels(figure, max(1, len(groups)))
+    for ax, ((data, noise, method, *_), rows) in zip(axes, groups, strict=False):
+        if len(rates := rows["rate"].unique()) == 1:
+            _bars(ax, rows)
+            ax.set(title=f"{data}, {rates[0]:.0%} {noise} noise")
+        else:
+            clean = table[(table["rate"] == 0) & (table["data"] == data) & (table["method"] == method)]
+            _lines(ax, pd.concat([clean, rows]))
+            ax.set(title=f"{data}, {noise} noise, {method}", xlabel="noise rate")
+        ax.set(ylabel="test accuracy (%)")
     legend_above(figure, 3)
 
-
+# %% ../../nbs/14_papers/16_vision_figures.ipynb #617f3b64
 def draw_curves(figure: Figure, results: Results) -> None:
     "A panel for each noise: test accuracy in the course of training, with a line for each method and seed."
     groups: dict[str, list[Any]] = {}
@@ -106,26 +97,20 @@ def draw_curves(figure: Figure, results: Results) -> None:
     for ax, (title, runs) in zip(panels(figure, len(groups)), groups.items(), strict=True):
         for run in runs:
             log, method = pd.read_csv(run.folder / "metrics.csv"), run.setting.options["method"]
-            points, colour = (
-                log.dropna(subset="network_accuracy"),
-                {"ce": "C3", "dividemix": "C0"}.get(method, "C2"),
-            )
-            ax.plot(
-                points["epoch"] / len(log), points["network_accuracy"], ".-", color=colour, lw=1, label=method
-            )
+            points = log.dropna(subset="network_accuracy")
+            look = {"color": {"ce": "C3", "dividemix": "C0"}.get(method, "C2"), "lw": 1, "label": method}
+            ax.plot(points["epoch"] / len(log), points["network_accuracy"], ".-", **look)
         ax.set(title=title, xlabel="share of the run", ylabel="test accuracy (%)")
     legend_above(figure)
 
-
+# %% ../../nbs/14_papers/16_vision_figures.ipynb #991c7414
 def draw_information(figure: Figure, results: Results) -> None:
     "A panel for each data set, with a point for each noisy training set."
     table = _described(results.table)
     groups = table.groupby("data", sort=False)
     for ax, (data, rows) in zip(panels(figure, len(groups)), groups, strict=True):
-        points = rows.pivot(
-            index=["network", "noise", "rate"], columns="metric", values="value"
-        ).reset_index()
-        for (network, noise), own in points.groupby(["network", "noise"]):
+        points = rows.pivot(index=["network", "noise", "rate"], columns="metric", values="value")
+        for (network, noise), own in points.reset_index().groupby(["network", "noise"]):
             style, label = "-o" if noise == "uniform" else "s", f"{network}, {noise}"
             ax.plot(own["information"], own["probe_accuracy"], style, color=_COLOURS[network], label=label)
             for point in own.itertuples():
@@ -137,7 +122,7 @@ def draw_information(figure: Figure, results: Results) -> None:
         ax.margins(y=0.12)
     legend_above(figure, 3)
 
-
+# %% ../../nbs/14_papers/16_vision_figures.ipynb #71076335
 def draw_against_paper(figure: Figure, results: Results) -> None:
     "Every accuracy of the table, with the paper's where there is one."
     table = results.table

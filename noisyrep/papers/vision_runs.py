@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from ..app.experiment import RunContext
-from ..app.experiment_images import network_builder, sampled_benchmark
+from ..app.experiment_images import network_builder, sampled_benchmark, train_run
 from ..base.ranks import own_device
 from ..data.batches import images_from_part
 from ..data.labelled import ImageView, Labelled
@@ -26,14 +26,14 @@ from ..noise.corruption import NoisyLabels, replacement_noise, stream
 from ..noise.flips import block_flips, cifar10_flips, flip_noise
 from ..noise.measures import label_information
 from ..noise.symmetric import symmetric_noise
-from ..probes.classifier_probe import Seen, accuracies, probe_outputs_on, probe_rows
+from ..probes.classifier_probe import Activations, accuracies, probe_outputs_on, probe_rows
 from ..theory.tools import Ints
 from ..training.callbacks import Callback, own_randomness
-from ..training.classifier import train_classifier, tune_on_trusted
+from ..training.classifier import tune_on_trusted
 
 # %% ../../nbs/14_papers/12_vision_runs.ipynb #6ef884bf
 def _corrupt(part: Part, n_classes: int, noise: str, rate: float, seed: int) -> NoisyLabels:
-    "Li et al.'s noise touches an exact share of the rows, and a uniform draw may give the true class."
+    "Uniform, flipped or instance-dependent noise."
     if noise == "instance":
         assert part.original_labels is not None
         return replacement_noise(part.labels, part.original_labels, rate, exact=True, seed=seed)
@@ -42,7 +42,7 @@ def _corrupt(part: Part, n_classes: int, noise: str, rate: float, seed: int) -> 
         return flip_noise(part.labels, rate, flips, exact=True, seed=seed)
     return symmetric_noise(part.labels, rate, inclusive=True, exact=True, classes=n_classes, seed=seed)
 
-
+# %% ../../nbs/14_papers/12_vision_runs.ipynb #889c539e
 def _trusted_rows(noisy: NoisyLabels, seed: int) -> Ints:
     "A tenth of the examples: untouched ones, as far as there are any."
     order = stream(seed, "trusted").permutation(len(noisy.labels))
@@ -57,7 +57,7 @@ class _Probes:
     trusted: Ints
     seed: int
 
-    def _fixed(self, train: Seen, rows: Ints, test: Seen) -> float:
+    def _fixed(self, train: Activations, rows: Ints, test: Activations) -> float:
         ridge = float(self.options["network"] == "mlp")
         return self._percent(probe_outputs_on(train, rows, self.train.targets[self.trusted], test, ridge))
 
@@ -65,21 +65,18 @@ class _Probes:
         return 100 * accuracies(outputs, self.test.targets)["accuracy"]
 
     def own(self, model: nn.Module) -> float:
-        return self._percent(Seen.of(model, self.test).logits)
+        return self._percent(Activations.of(model, self.test).logits)
 
     def fixed(self, model: nn.Module) -> float:
-        train = Seen.of(model, self.train, rows=self.trusted)
-        return self._fixed(train, np.arange(len(self.trusted)), Seen.of(model, self.test))
+        train = Activations.of(model, self.train, rows=self.trusted)
+        return self._fixed(train, np.arange(len(self.trusted)), Activations.of(model, self.test))
 
     def all(self, model: nn.Module, epoch: int) -> dict[str, float]:
-        counts, test = self.options.get("clean_per_class", ()), Seen.of(model, self.test)
-        train = Seen.of(model, self.train, rows=None if counts else self.trusted)
-        scores = {
-            "network_accuracy": self._percent(test.logits),
-            "probe_accuracy": self._fixed(
-                train, self.trusted if counts else np.arange(len(self.trusted)), test
-            ),
-        }
+        counts, test = self.options.get("clean_per_class", ()), Activations.of(model, self.test)
+        train = Activations.of(model, self.train, rows=None if counts else self.trusted)
+        rows = self.trusted if counts else np.arange(len(self.trusted))
+        scores = {"network_accuracy": self._percent(test.logits)}
+        scores["probe_accuracy"] = self._fixed(train, rows, test)
         uniform, rng = self.options["noise"] == "uniform", stream(self.seed, f"probe {epoch}")
         choose = "least-confident" if uniform else "random"
         pseudo = uniform * len(self.train) // (100 if self.options["rate"] >= 0.9 else 10)
@@ -92,7 +89,7 @@ class _Probes:
             scores[f"probe_{count}_accuracy"] = float(np.mean(each))
         return scores
 
-
+# %% ../../nbs/14_papers/12_vision_runs.ipynb #a9233c72
 class _Watch(Callback):
     "Probes the last epochs, and tests the network ten times on the way. Training sees none of it."
 
@@ -121,19 +118,8 @@ def measure_images(run: RunContext) -> dict[str, float]:
     )
     probes = _Probes(options, train, test, _trusted_rows(noisy, run.seed), run.seed)
     trusted = np.isin(np.arange(len(train)), probes.trusted) & (options["method"] == "dwc")
-    trained = train_classifier(
-        build,
-        (train.source, np.where(trusted, train.targets, noisy.labels)),
-        epochs=options["epochs"],
-        method=options["method"],
-        verified=trusted,
-        n_classes=count,
-        out=run.folder,
-        callbacks=[_Watch(probes)],
-        device=device,
-        seed=run.seed,
-        **options["training"],
-    )
+    data = train.source, np.where(trusted, train.targets, noisy.labels)
+    trained = train_run(run, build, data, verified=trusted, n_classes=count, callbacks=[_Watch(probes)])
     scores = trained.log.filter(like="_accuracy").tail(options["last_epochs"]).mean().to_dict()
     if options.get("curve"):
         scores["best_network_accuracy"] = trained.log["network_accuracy"].max()
@@ -146,6 +132,15 @@ def measure_images(run: RunContext) -> dict[str, float]:
             scores["linear_probe_accuracy"] = probes.fixed(without_relus(trained.model))
     return scores
 
+# %% ../../nbs/14_papers/12_vision_runs.ipynb #60ba1b1b
+def _probe_on(model: nn.Module, sets: list[Labelled], seed: int) -> Callable[[Activations], NDArray[Any]]:
+    with own_randomness(torch.device("cpu"), seed):
+        seen = [Activations.of(model, each) for each in sets]
+    features = [np.concatenate(parts) for parts in zip(*(each.features for each in seen), strict=True)]
+    joined = Activations(features, np.concatenate([each.logits for each in seen]))
+    labels = np.concatenate([each.targets for each in sets])
+    return lambda test: probe_outputs_on(joined, np.arange(len(labels)), labels, test, 0)
+
 # %% ../../nbs/14_papers/12_vision_runs.ipynb #ce04d801
 def measure_real_noise(run: RunContext) -> dict[str, float]:
     "Tables 9 and 10."
@@ -157,29 +152,17 @@ def measure_real_noise(run: RunContext) -> dict[str, float]:
 
     names = {"": "test"} if clothing else {"webvision_": "test", "imagenet_": "extra_test"}
     tests = {prefix: Labelled(read(benchmark.part(name))) for prefix, name in names.items()}
-    clean, valid = (
-        read(benchmark.part("clean"), not clothing),
-        read(benchmark.part("validation")) if clothing else None,
-    )
-    common: dict[str, Any] = {"device": device, "seed": run.seed}
-    model = train_classifier(
-        network_builder(options, how.size),
-        read(benchmark.train),
-        valid,
-        epochs=options["epochs"],
-        method=options["method"],
-        n_classes=len(benchmark.classes),
-        out=run.folder,
-        keep="accuracy" if clothing else "last",
-        **common,
-        **options["training"],
-    ).model
+    clean = read(benchmark.part("clean"), not clothing)
+    valid = read(benchmark.part("validation")) if clothing else None
+    build, keep = network_builder(options, how.size), "accuracy" if clothing else "last"
+    trained = train_run(run, build, read(benchmark.train), valid, n_classes=len(benchmark.classes), keep=keep)
+    model = trained.model
 
-    def scores(whose: str, outputs: Callable[[Seen], NDArray[Any]]) -> dict[str, float]:
+    def scores(whose: str, outputs: Callable[[Activations], NDArray[Any]]) -> dict[str, float]:
         return {
             f"{prefix}{whose}_{name}": 100 * value
             for prefix, test in tests.items()
-            for name, value in accuracies(outputs(Seen.of(model, test)), test.targets).items()
+            for name, value in accuracies(outputs(Activations.of(model, test)), test.targets).items()
             if name == "accuracy" or not clothing
         }
 
@@ -187,20 +170,10 @@ def measure_real_noise(run: RunContext) -> dict[str, float]:
     if options["method"] == "ce":
         return measured
     if clothing:
-        tune_on_trusted(
-            model, clean, valid, epochs=options["tuning_epochs"], out=run.folder / "fine-tuning", **common
-        )
+        tuning = {"epochs": options["tuning_epochs"], "out": run.folder / "fine-tuning"}
+        tune_on_trusted(model, clean, valid, device=device, seed=run.seed, **tuning)
         measured |= scores("fine_tuned", lambda seen: seen.logits)
     else:
         rows = stream(run.seed, "web rows").permutation(len(benchmark.train))[:5000]
         sets.append(Labelled(read(benchmark.train.take(rows))))
-    with own_randomness(torch.device("cpu"), run.seed):
-        seen = [Seen.of(model, each) for each in sets]
-    features = [np.concatenate(parts) for parts in zip(*(each.features for each in seen), strict=True)]
-    joined, labels = (
-        Seen(features, np.concatenate([each.logits for each in seen])),
-        np.concatenate([each.targets for each in sets]),
-    )
-    return measured | scores(
-        "probe", lambda test: probe_outputs_on(joined, np.arange(len(labels)), labels, test, 0)
-    )
+    return measured | scores("probe", _probe_on(model, sets, run.seed))

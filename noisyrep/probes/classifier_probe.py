@@ -29,14 +29,16 @@ from ..training.method import members
 
 # %% ../../nbs/09_probes/04_classifier_probe.ipynb #afdc397c
 @dataclass(frozen=True)
-class Seen:
+class Activations:
     "What the networks of a model make of some examples."
 
     features: Sequence[NDArray[Any]]  # a matrix for each network
     logits: NDArray[Any]  # summed over the networks
 
     @classmethod
-    def of(cls, model: nn.Module, data: Labelled, layer: str | None = None, rows: Ints | None = None) -> Seen:
+    def of(
+        cls, model: nn.Module, data: Labelled, layer: str | None = None, rows: Ints | None = None
+    ) -> Activations:
         "Run each network once."
         features, logits = [], []
         for network in members(model):
@@ -45,21 +47,23 @@ class Seen:
             logits.append(np.concatenate(outputs))
         return cls(features, np.sum(logits, axis=0))
 
-
+# %% ../../nbs/09_probes/04_classifier_probe.ipynb #a58f6aed
 def accuracies(outputs: NDArray[Any], true: NDArray[Any]) -> dict[str, float]:
     "The share of rows whose label has the largest output, and one of the five largest."
     hits = np.argsort(-outputs, axis=1, kind="stable")[:, :5] == true[:, None]
     return {"accuracy": float(hits[:, 0].mean()), "top5_accuracy": float(hits.any(axis=1).mean())}
 
-
-def probe_outputs_on(train: Seen, rows: Ints, labels: NDArray[Any], test: Seen, ridge: float) -> NDArray[Any]:
+# %% ../../nbs/09_probes/04_classifier_probe.ipynb #e1a620b4
+def probe_outputs_on(
+    train: Activations, rows: Ints, labels: NDArray[Any], test: Activations, ridge: float
+) -> NDArray[Any]:
     "The summed outputs of a probe on each network. A class that no row has is never predicted."
     targets = np.eye(train.logits.shape[1])[labels]
     pairs = zip(train.features, test.features, strict=True)
     outputs = np.sum([linear_probe(x[rows], targets, new_x, ridge) for x, new_x in pairs], axis=0)
     return np.where(targets.any(axis=0), outputs, -np.inf)
 
-
+# %% ../../nbs/09_probes/04_classifier_probe.ipynb #cd85f996
 def probe_rows(
     logits: NDArray[Any],
     true: NDArray[Any],
@@ -73,8 +77,10 @@ def probe_rows(
         order = np.argsort(logits.max(axis=1), kind="stable")
         orders = {"random": rng.permutation(order), "least-confident": order, "most-confident": order[::-1]}
         clean = orders[choose][:clean]
-    guessed = np.setdiff1d(rng.choice(len(logits), min(pseudo, len(logits)), replace=False), clean)
-    return np.concatenate([clean, guessed]), np.concatenate([true[clean], logits[guessed].argmax(axis=1)])
+    pseudo_rows = np.setdiff1d(rng.choice(len(logits), min(pseudo, len(logits)), replace=False), clean)
+    return np.concatenate([clean, pseudo_rows]), np.concatenate(
+        [true[clean], logits[pseudo_rows].argmax(axis=1)]
+    )
 
 # %% ../../nbs/09_probes/04_classifier_probe.ipynb #881990c8
 def classifier_probe(
@@ -100,12 +106,8 @@ def classifier_probe(
             f"n_clean must be at most {len(examples):,} and ridge at least 0, got {size:,} and {ridge}."
         )
     chance = size < len(examples) and (choose == "random" or as_count(pseudo, "pseudo", 0) > 0)
-    train, new, rng, scores = (
-        Seen.of(model, examples, layer),
-        Seen.of(model, tested, layer),
-        stream(seed, "probe"),
-        [],
-    )
+    train, new = Activations.of(model, examples, layer), Activations.of(model, tested, layer)
+    rng, scores = stream(seed, "probe"), []
     for part in (examples, tested):
         labels, count = part.targets, train.logits.shape[1]
         if labels.ndim != 1 or labels.dtype.kind not in "iu" or not 0 <= labels.min() <= labels.max() < count:

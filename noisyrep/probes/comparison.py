@@ -11,49 +11,40 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from scipy import stats
+from sklearn.linear_model import RidgeCV
 
 # %% ../../nbs/09_probes/06_comparison.ipynb #3be721c0
 _PENALTIES = np.logspace(-5, 0, 11)
 
 
-def ridge_guesses(x: np.ndarray, classes: np.ndarray, new_x: np.ndarray) -> np.ndarray:
+def ridge_predictions(x: np.ndarray, classes: np.ndarray, new_x: np.ndarray) -> np.ndarray:
     "The probe's class numbers for `new_x`."
-    centre, targets = x.mean(axis=0, dtype=np.float64), np.eye(classes.max() + 1)[classes]
-    left, sizes, right = np.linalg.svd(x - centre, full_matrices=False)
-    level, variances = targets.mean(axis=0), sizes**2
-    along = left.T @ (targets - level)
-
-    def left_out_error(penalty: float) -> float:
-        kept = variances / (variances + penalty)
-        residuals, leverage = targets - level - left @ (kept[:, None] * along), left**2 @ kept + 1 / len(x)
-        return float(((residuals / (1 - leverage)[:, None]) ** 2).sum())
-
-    penalty = min(_PENALTIES * (variances.sum() or 1), key=left_out_error)
-    weights = right.T @ ((sizes / (variances + penalty))[:, None] * along)
-    return ((new_x - centre) @ weights + level).argmax(axis=1)
+    x, targets = x.astype(float), np.eye(classes.max() + 1)[classes]
+    probe = RidgeCV(_PENALTIES * (len(x) * x.var(axis=0).sum() or 1)).fit(x, targets)
+    return probe.predict(new_x).reshape(len(new_x), -1).argmax(axis=1)
 
 # %% ../../nbs/09_probes/06_comparison.ipynb #79097012
 FOLDS, _DEPENDENCE = 5, 2
 
 
 def _hits(x: np.ndarray, classes: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    guesses = np.empty_like(classes)
+    predicted = np.empty_like(classes)
     for fold in range(FOLDS):
         held = folds == fold
-        guesses[held] = ridge_guesses(x[~held], classes[~held], x[held])
-    return (guesses == classes).astype(float)
+        predicted[held] = ridge_predictions(x[~held], classes[~held], x[held])
+    return (predicted == classes).astype(float)
 
-
+# %% ../../nbs/09_probes/06_comparison.ipynb #bef2ceeb
 def compare_features(
     features: Sequence[np.ndarray],  # an (n, d) matrix for each representation
     classes: np.ndarray,  # (n,) class numbers
     rng: np.random.Generator,
-    deals: int | None = None,
+    repeats: int | None = None,
     leaked: Sequence[bool] = (),  # for each, whether it learned these very labels; then it is ranked last
 ) -> pd.DataFrame:  # best first, indexed by position in `features`
     "Each representation's accuracy and its gap to the best, with 95% intervals."
     n = len(classes)
-    splits = [rng.permutation(n) % FOLDS for _ in range(deals or min(10, max(1, 2000 // n)))]
+    splits = [rng.permutation(n) % FOLDS for _ in range(repeats or min(10, max(1, 2000 // n)))]
     hits = np.array([[_hits(x, classes, folds) for folds in splits] for x in features])
     accuracy, trials, z = hits.mean(axis=(1, 2)), n / _DEPENDENCE, stats.norm.ppf(0.975)
     middle = (accuracy * trials + z**2 / 2) / (trials + z**2)

@@ -12,6 +12,7 @@ __all__ = ['PredictivePower', 'predictive_power']
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -86,7 +87,7 @@ def _matrix(values: Any, name: str) -> NDArray[Any]:
     matrix = as_rows(values.detach().cpu().double() if hasattr(values, "detach") else values, name)
     return matrix.astype(np.float32) if single else matrix
 
-
+# %% ../../nbs/09_probes/00_predictive_power.ipynb #c2570041
 def _read(data: Any, name: str, model: Any, *how: Any) -> tuple[Callable[[Ints], NDArray[Any]], NDArray[Any]]:
     "A function from row numbers to their features, and all targets."
     if model is not None:
@@ -97,9 +98,8 @@ def _read(data: Any, name: str, model: Any, *how: Any) -> tuple[Callable[[Ints],
             raise InputError("The model is two networks. Use classifier_probe, or pass one of model.members.")
         examples, what = Labelled(data, name), f"The layer's output on {name}"
         layer, pool, size = how
-        return lambda rows: _matrix(
-            represent(model, examples, layer, pool, size, rows), what
-        ), examples.targets
+        features_of = partial(represent, model, examples, layer, pool, size)
+        return lambda rows: _matrix(features_of(rows), what), examples.targets
     if not (isinstance(data, tuple) and len(data) == 2):
         raise InputError(f"Without a model, {name} must be a pair, (features, targets).")
     features = _matrix(data[0], f"The feature matrix of {name}")
@@ -111,7 +111,7 @@ def _read(data: Any, name: str, model: Any, *how: Any) -> tuple[Callable[[Ints],
         )
     return lambda rows: features[rows], targets[:, 0] if targets.shape[1:] == (1,) else targets
 
-
+# %% ../../nbs/09_probes/00_predictive_power.ipynb #9ee26c3f
 def _task(targets: NDArray[Any], task: str | None, metric: str | None) -> str:
     if (missing := pd.isna(targets)).any():
         raise InputError(
@@ -136,7 +136,15 @@ def _task(targets: NDArray[Any], task: str | None, metric: str | None) -> str:
         )
     return task
 
+# %% ../../nbs/09_probes/00_predictive_power.ipynb #80579558
+def _check_test(y: NDArray[Any], new_y: NDArray[Any], task: str, metric: str | None) -> None:
+    if _task(new_y, task, metric) == "classification" and set(y).isdisjoint(new_y):
+        raise InputError(
+            f"clean has the classes {some(set(y))} and test {some(set(new_y))}, of the types {y.dtype} "
+            f"and {new_y.dtype}. Name them alike, or pass task='regression'."
+        )
 
+# %% ../../nbs/09_probes/00_predictive_power.ipynb #21b58f93
 def _score(
     x: Floats, y: NDArray[Any], new_x: Floats, new_y: NDArray[Any], task: str, ridge: float
 ) -> dict[str, float]:
@@ -149,12 +157,20 @@ def _score(
         y, new_y = as_numbers(y, "The targets of clean"), as_numbers(new_y, "The targets of test")
         return regression_scores(linear_probe(x, y, new_x, ridge), new_y)
     codes, classes = pd.factorize(y)
-    guesses = linear_probe(x, np.eye(len(classes))[codes], new_x, ridge).argmax(axis=1)
-    return {
-        "accuracy": float(
-            np.mean(guesses == pd.Index(classes, dtype=object).get_indexer(new_y.astype(object)))
+    predicted = linear_probe(x, np.eye(len(classes))[codes], new_x, ridge).argmax(axis=1)
+    true = pd.Index(classes, dtype=object).get_indexer(new_y.astype(object))
+    return {"accuracy": float(np.mean(predicted == true))}
+
+# %% ../../nbs/09_probes/00_predictive_power.ipynb #3783f4b2
+def _draw_rows(count: int, has_test: bool, n_clean: int | None, draws: int, seed: int) -> list[Ints]:
+    size = (count if has_test else count * 4 // 5) if n_clean is None else as_count(n_clean, "n_clean")
+    if not 0 < size <= count - (not has_test):
+        spare = "" if has_test else " and leave some to test on"
+        raise InputError(
+            f"Cannot draw {size or 1:,} of {count:,} clean examples{spare}. Lower n_clean, or pass more."
         )
-    }
+    rng, draws = stream(seed, "probe"), as_count(draws, "draws")
+    return [np.sort(rng.choice(count, size, replace=False)) for _ in range(1 if size == count else draws)]
 
 # %% ../../nbs/09_probes/00_predictive_power.ipynb #2a4666b0
 def predictive_power(
@@ -166,7 +182,7 @@ def predictive_power(
     n_clean: int | None = None,  # examples drawn for each probe; by default all, or 80% if there is no `test`
     draws: int = 5,  # one is enough, and is made, if every draw would be all of `clean`
     ridge: float = 0.0,
-    task: Literal["regression", "classification"] | None = None,  # by default judged from metric or targets
+    task: Literal["regression", "classification"] | None = None,  # by default read from metric or targets
     metric: str | None = None,  # to report; by default `mse` or `accuracy`
     pool: Literal["mean", "max", "sum"] | Callable[..., Any] = "mean",  # as in `layer_features`
     batch_size: int = 64,
@@ -180,34 +196,17 @@ def predictive_power(
     if not 0 <= ridge < math.inf:
         raise InputError(f"ridge must be at least 0, got {ridge!r}.")
     features, y = _read(clean, "clean", model, layer, pool, batch_size)
-    kind, most = _task(y, task, metric), len(y) - (test is None)
-    size = (
-        (most if test is not None else len(y) * 4 // 5) if n_clean is None else as_count(n_clean, "n_clean")
-    )
-    if not 0 < size <= most:
-        spare = " and leave some to test on" if test is None else ""
-        raise InputError(
-            f"Cannot draw {size or 1:,} of {len(y):,} clean examples{spare}. Lower n_clean, or pass more."
-        )
-    rng, count = stream(seed, "probe"), as_count(draws, "draws")
-    chosen = [np.sort(rng.choice(len(y), size, replace=False)) for _ in range(1 if size == len(y) else count)]
-    used = np.arange(len(y)) if test is None else np.unique(chosen)
+    kind, chosen = _task(y, task, metric), _draw_rows(len(y), test is not None, n_clean, draws, seed)
+    size, used = len(chosen[0]), np.arange(len(y)) if test is None else np.unique(chosen)
     if test is not None:
         test_features, new_y = _read(test, "test", model, layer, pool, batch_size)
-        _task(new_y, kind, metric)
-        if kind == "classification" and set(y).isdisjoint(new_y):
-            raise InputError(
-                f"clean has the classes {some(set(y))} and test {some(set(new_y))}, of the types {y.dtype} "
-                "and "
-                f"{new_y.dtype}. Name them alike, or pass task='regression'."
-            )
+        _check_test(y, new_y, kind, metric)
         new_x = test_features(np.arange(len(new_y)))
     x, rows = features(used), []
     if not ridge and 0.8 * size <= x.shape[1] <= 1.25 * size and size > 10:
         warn(
             f"Least squares is unstable with about as many clean examples ({size:,}) as features "
-            f"({x.shape[1]:,}). "
-            "Consider ridge=1."
+            f"({x.shape[1]:,}). Consider ridge=1."
         )
     for draw in chosen:
         if test is None:
