@@ -23,9 +23,10 @@ COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
-    "Features are cached per test, while downloaded weights stay where they are."
+    "Features are cached per test, while downloaded weights and the list of fonts stay where they are."
     usual = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", str(usual / "huggingface")))
+    monkeypatch.setenv("MPLCONFIGDIR", os.environ.get("MPLCONFIGDIR", str(usual / "matplotlib")))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
@@ -160,5 +161,5 @@ def blobs():
 
 
 def pytest_collection_modifyitems(items):
-    "The docs site takes as long as half of the other tests together, so it starts first."
+    "The docs site is by far the longest test, so it starts first."
     items.sort(key=lambda item: "docs_site" not in item.name)
