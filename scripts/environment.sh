@@ -1,4 +1,5 @@
 # Sourced by the other scripts. Creates .venv on first use, installs the project with the given extras, and activates it.
+# pip installs, unless NOISYREP_UV is the path of uv.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 use_environment() {
@@ -13,7 +14,9 @@ use_environment() {
     wanted=$(cat "$root/settings.ini" "$root/setup.py" | cksum)
     if [ "$(cat "$venv/installed$extras" 2>/dev/null)" != "$wanted $root" ]; then
         echo "Installing into $venv. The first time takes a few minutes." >&2
-        "$venv/bin/python" -m pip install --quiet --editable "$root${extras:+[$extras]}" >&2
+        local pip=("$venv/bin/python" -m pip)
+        [ -z "${NOISYREP_UV:-}" ] || pip=(env VIRTUAL_ENV="$venv" "$NOISYREP_UV" pip)
+        "${pip[@]}" install --quiet --editable "$root${extras:+[$extras]}" >&2
         echo "$wanted $root" >"$venv/installed$extras"
     fi
     export PATH="$venv/bin:$PATH"
