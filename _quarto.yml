@@ -43,6 +43,10 @@ website:
         contents: 08_heads/*.ipynb
       - section: Probes
         contents: 09_probes/*.ipynb
+      - section: Kinds of input
+        contents: 10_inputs/*.ipynb
+      - section: Tasks
+        contents: 11_tasks/*.ipynb
       - section: Review and report
         contents: 12_review/*.ipynb
       - section: Runs and exports

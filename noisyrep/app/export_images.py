@@ -21,7 +21,7 @@ from .corrections import noted
 from ..base.errors import some
 from ..base.progress import progress, warn
 from ..data.cells import write_csv
-from ..data.images import is_clutter
+from ..data.images import files_below
 from ..inputs.folders import holds_splits
 
 # %% ../../nbs/13_app/60_export_images.ipynb #e45dd9c0
@@ -116,17 +116,10 @@ def write_images(rows: pd.DataFrame, root: Path, folder: Path, folders: dict[str
 
 # %% ../../nbs/13_app/60_export_images.ipynb #a7354197
 def copy_the_rest(root: Path, folder: Path, done: set[Path]) -> None:
-    "Copy what lies below `root`, but for the files and folders that are `done`."
-    seen = {root.resolve(), *root.resolve().parents}
-    for here, inner, files in os.walk(root, followlinks=True):
-        fresh = [name for name in inner if (path := Path(here, name)) not in done and not is_clutter(path)]
-        inner[:] = [name for name in fresh if Path(here, name).resolve() not in seen]
-        seen.update(Path(here, name).resolve() for name in inner)
-        for file in (Path(here, name) for name in files):
-            if file not in done and file.is_file() and not is_clutter(file):
-                target = folder / file.relative_to(root)
-                options = (target.with_stem(f"{target.stem}~{n}") if n > 1 else target for n in count(1))
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(
-                    file, next(own for own in options if not own.exists() and own != folder / "changes.csv")
-                )
+    "Copy what lies below `root`, but for the files that are `done`."
+    for name in files_below(root)[0]:
+        if (file := root / name) not in done and file.is_file():
+            (target := folder / name).parent.mkdir(parents=True, exist_ok=True)
+            options = (target.with_stem(f"{target.stem}~{n}") if n > 1 else target for n in count(1))
+            free = next(own for own in options if not own.exists() and own != folder / "changes.csv")
+            shutil.copyfile(file, free)

@@ -25,7 +25,6 @@ from sklearn.preprocessing import normalize
 from .experiment import RunContext
 from .experiment_features import label_table, labelled_features
 from .experiment_images import network_builder, sampled_benchmark, train_run
-from .flags import Flags
 from .training_plan import Plan, training_settings
 from ..base.errors import InputError, some
 from ..base.ranks import own_device
@@ -33,6 +32,7 @@ from ..data.batches import images_from_part
 from ..data.labelled import Labelled
 from ..data.parts import Benchmark, Part, make_part
 from ..heads.classifier import RobustClassifier
+from ..inputs.config import FitConfig
 from ..models.stored import StoredNetwork
 from ..noise.corruption import stream
 from ..noise.flips import block_flips, cifar10_flips, flip_noise, pair_flips
@@ -134,7 +134,11 @@ def _cleanlab(run: RunContext, task: _Task) -> tuple[Callable[[Any], Ints], Mask
 def _perceptron(run: RunContext, task: _Task) -> tuple[Callable[[Any], Ints], Mask | None]:
     options = run.setting.options
     network = StoredNetwork("mlp", options["width"], None).scaled_to(task.x)
-    plan = Plan(Flags("scratch", method=options["method"], epochs=options["epochs"]), network, "mlp")
+    plan = Plan(
+        FitConfig(None, "", path="scratch", method=options["method"], epochs=options["epochs"]),
+        network,
+        "mlp",
+    )
     settings = training_settings(plan, len(task.x), task.n_classes)
     trained = _train(run, replace(task, x=network.source(task.x, run.device)), network.build, **settings)
 

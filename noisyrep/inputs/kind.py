@@ -15,7 +15,7 @@ import numpy as np
 
 from ..data.examples import Examples, printable
 from ..data.hashes import fingerprints
-from ..data.images import is_clutter
+from ..data.images import files_below
 from .encoder import Encoder
 from .previews import Previews, Wanted
 from ..models.stored import take
@@ -34,12 +34,8 @@ class InputKind:
 
     def file_names(self, folder: Path) -> tuple[list[str], list[str]]:
         "The sorted paths of the examples below a folder, and warnings."
-        names = []
-        for here, inner, own in os.walk(folder):
-            inner[:] = [name for name in inner if not is_clutter(Path(here, name))]
-            paths = (Path(here, name) for name in own if not name.startswith("."))
-            names += [path.relative_to(folder).as_posix() for path in paths if self.is_example(path)]
-        return sorted(names), []
+        names, notes = files_below(folder)
+        return [name for name in names if name.lower().endswith(self.suffixes)], notes
 
     def from_path(self, path: Path) -> Examples | None:
         "What a path stands for, if it is of this kind. It is no folder or table, and need not exist."

@@ -115,5 +115,6 @@ def refuse_other_examples(
         ):
             raise InputError(
                 f"{path} names rows by their numbers, and the data has changed since. Give the data a "
-                "column 'id' that holds the numbers which the file means, or name its own key with --id-column."
+                "column 'id' that holds the numbers which the file means, or name its own key with "
+                "--id-column."
             )

@@ -21,8 +21,9 @@ from ..base.progress import warn
 from ..data.benchmarks import BENCHMARKS
 from ..data.cells import as_text, find_column
 from ..data.examples import Data, Examples
+from ..data.footers import without_footer
 from ..data.labels import label_format, labels_in, refuse_long, with_label_column
-from ..data.notation import Notation, without_footer
+from ..data.notation import Notation
 from ..data.tables import NO_FLAGS, TABLE_SUFFIXES, Table, TableFormat, read_table
 from .folders import from_folder
 from .paths import FileFinder, path_column
