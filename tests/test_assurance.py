@@ -82,7 +82,7 @@ def test_the_model_holds_no_training_row(task):
     np.savez("x.npz", features=x, labels=radius if task == "regression" else radius < 1.2)
     run = noisyrep.fit("x.npz", "run", task=task)
     arrays = load_file(run.folder / "model/head.safetensors")
-    assert len(arrays["lift.landmarks"])
+    assert len(arrays["feature_map.landmarks"])
     for name in (name for name in arrays if name.endswith(("landmarks", "anchors"))):
         part = name.partition(".")[0].replace("familiarity", "lift")
         points = arrays[name] * arrays[f"{part}.unit"] + arrays[f"{part}.centre"]

@@ -159,9 +159,9 @@ def test_a_model_that_holds_a_path_works_and_passes_on_a_copy(private, photos, t
     old = noisyrep.fit(photos / "test", tmp_path / "old", encoder=private, image_size=28).folder
     shutil.rmtree(old / "model/encoder")
     stored = json.loads((old / "model/model.json").read_text())
-    assert stored["format_version"] == 7 and stored["inputs"]["encoder"].pop("copy_revision")
+    assert stored["format_version"] == 8 and stored["inputs"]["encoder"].pop("copy_revision")
     stored["inputs"]["encoder"]["name"] = str(private)
-    (old / "model/model.json").write_text(json.dumps(stored | {"format_version": 1}))
+    (old / "model/model.json").write_text(json.dumps(stored | {"format_version": 1, "cluster_trust": 0}))
     red = Image.new("RGB", (9, 9), (200, 40, 40))
     assert noisyrep.load(old).predict(red).label[0] == "red"
     for _ in range(2):  # the second copies the copy that it replaces

@@ -99,10 +99,8 @@ def corrected(rows: pd.DataFrame, mode: str, min_confidence: float) -> pd.DataFr
 # %% ../../nbs/13_app/56_corrections.ipynb #3cc1e0a8
 def with_history(rows: pd.DataFrame) -> pd.DataFrame:
     "Corrected examples, with a note on each that is not as it was fitted. Those that are gone are not kept."
-    gone, was = (
-        rows.place < 0,
-        "relabelled since the fit: was " + rows.fitted_label.fillna("unlabelled").astype(str),
-    )
+    gone = rows.place < 0
+    was = "relabelled since the fit: was " + rows.fitted_label.fillna("unlabelled").astype(str)
     for where, note, said in (
         (gone, "missing", "are no longer in the data"),
         (rows.added, "added since the fit", "are new, and keep their labels unchecked"),

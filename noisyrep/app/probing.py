@@ -38,7 +38,7 @@ from ..inputs.trusted import read_reviews
 from ..probes.comparison import FOLDS, compare_features
 
 # %% ../../nbs/13_app/46_probing.ipynb #2861e3a1
-_FORMAT, _FEWEST = 2, 2 * FOLDS
+_FORMAT, _FEWEST = 1, 2 * FOLDS
 
 
 def _trusted_examples(data: Data, files: list[Path], id_column: str, how: TableFormat) -> Examples:

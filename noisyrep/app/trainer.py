@@ -73,10 +73,8 @@ class Trainer:
 
     def stored(self, networks: list[Any]) -> StoredNetwork:
         "Their bodies, with the examples whose labels these may have memorised."
-        learns, masks = (
-            self.plan.config.path != "frozen",
-            (self.targets.training_mask, self.targets.labels.trusted >= 0),
-        )
+        learns = self.plan.config.path != "frozen"
+        masks = (self.targets.training_mask, self.targets.labels.trusted >= 0)
         seen, trusted = (self.marks[rows & learns] for rows in masks)
         return self.plan.network.holding([network.body for network in networks], seen, trusted)
 
@@ -177,11 +175,9 @@ def _run(
     from noisyrep.training.regulariser import StructureRegulariser
     from noisyrep.training.schedules import cosine_schedule
 
-    config, own, part = (
-        trainer.plan.config,
-        trainer.plan.own,
-        Labelled((trainer.source, labels.best)).take(rows),
-    )
+    config = trainer.plan.config
+    own = trainer.plan.own
+    part = Labelled((trainer.source, labels.best)).take(rows)
     data, encoder, regulariser = (part.source, part.targets), None, None
     if config.regulariser:
         encoder = _contrastive(own) if own else None
@@ -216,9 +212,7 @@ def train_networks(trainer: Trainer, labels: Labels, rows: np.ndarray) -> tuple[
         warn(f"One half has no trusted label, so it is trained by ce, not {plan.method}. Add more.")
         plan = replace(plan, config=replace(plan.config, method="ce"))
     given = [labels.given] * find_method(plan.method).needs_trusted  # some learn from what was corrected
-    home, settings = (
-        trainer.place(rows, labels.best, labels.trusted, *given),
-        training_settings(plan, len(rows), labels.k),
-    )
+    home = trainer.place(rows, labels.best, labels.trusted, *given)
+    settings = training_settings(plan, len(rows), labels.k)
     run = partial(_run, trainer, _builder(trainer, labels, rows), labels, rows, settings)
     return members(until_stable(run, settings, home, plan.model).model), settings

@@ -108,16 +108,12 @@ def learn_from_audit(
         return fitted
     if not fitted.chosen["informative"] or not looks_random(disputed[labelled], audit[labelled]):
         return fitted
-    head, checked, one_hot = (
-        fitted.head,
-        labels.trusted >= 0,
-        np.eye(labels.k + 1, labels.k, dtype=np.float32),
-    )
-    features, held_out, truth = (
-        _rotated(head.linear, x),
-        _held_out(fitted.found.top_k, labels.k),
-        one_hot[labels.trusted],
-    )
+    head = fitted.head
+    checked = labels.trusted >= 0
+    one_hot = np.eye(labels.k + 1, labels.k, dtype=np.float32)
+    features = _rotated(head.linear, x)
+    held_out = _held_out(fitted.found.top_k, labels.k)
+    truth = one_hot[labels.trusted]
     z = features(x[rows])
     sources = np.array([one_hot[labels.given], held_out, _probe(z, truth, np.flatnonzero(checked))])
     if not _explains_more(sources[:, audit], truth[audit], fitted.found.counts(labels.given).toarray()):

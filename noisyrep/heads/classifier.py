@@ -111,11 +111,9 @@ class Findings(Versioned):
     def _say_what_is_known(self, labels: Labels, audit: np.ndarray) -> Self:
         checked = labels.trusted >= 0
         known = self._known(self._top_k.classes[:, 0] != labels.given, checked, audit)
-        self.suspect_, self.noise_range_, self.noise_basis_ = (
-            known.suspect,
-            (known.low, known.high),
-            known.basis,
-        )
+        self.suspect_ = known.suspect
+        self.noise_range_ = (known.low, known.high)
+        self.noise_basis_ = known.basis
         if not self.choices_["informative"]:
             self.noise_rate_ = float(np.nanmean(self.p_wrong_[audit])) if known.basis == "audit" else None
             self.p_wrong_ = np.where(checked, self.p_wrong_, np.nan)
@@ -188,10 +186,8 @@ class RobustHead(Findings):
             if features is not None
             else np.zeros(len(rows), bool)
         )
-        self._head, self.choices_ = (
-            fitted.head.adjusted(1, -30 * misspelt),
-            fitted.chosen | counts,
-        )
+        self._head = fitted.head.adjusted(1, -30 * misspelt)
+        self.choices_ = fitted.chosen | counts
         found, labelled, self.classes_ = found[place], labels.given >= 0, classes
         self._top_k = found.top_k
         self._count(found.counts(labels.given), fitted.transition if labels.k > 1000 else None)

@@ -31,10 +31,8 @@ def merged_groups(groups: np.ndarray | None, others: np.ndarray) -> np.ndarray:
     "(n,) groups that keep together the rows of both."
     if groups is None:
         return others
-    n, firsts = (
-        len(others),
-        (np.unique(own, return_index=True, return_inverse=True)[1:] for own in (others, groups)),
-    )
+    n = len(others)
+    firsts = (np.unique(own, return_index=True, return_inverse=True)[1:] for own in (others, groups))
     joined = joined_groups(n, *((np.arange(n), first[place]) for first, place in firsts))
     return joined if np.bincount(joined).max() <= max(n / 4, np.bincount(groups).max()) else groups
 

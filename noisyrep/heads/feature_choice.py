@@ -32,10 +32,8 @@ class Trial(NamedTuple):
 
 # %% ../../nbs/08_heads/21_feature_choice.ipynb #7a4f36cc
 def _try(x: np.ndarray, labels: Labels, folds: np.ndarray, standardise: bool, gamma: float) -> Trial:
-    design, trials = (
-        make_design(*fit_feature_map(x, standardise, gamma, CONSTANTS.trial_landmarks), x, labels, folds),
-        [],
-    )
+    design = make_design(*fit_feature_map(x, standardise, gamma, CONSTANTS.trial_landmarks), x, labels, folds)
+    trials = []
     for shrinkage in CONSTANTS.shrinkages:
         start = Gaussians.fit(design, shrinkage, design.short.best)
         rounds = int(len(x) <= CONSTANTS.small_rows)

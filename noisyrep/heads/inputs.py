@@ -58,10 +58,8 @@ class Encoding:
                 directions=randomized_svd(x, _WIDEST // 2, n_iter=2, random_state=0)[2].T.astype(np.float32)
             )
         x = x.toarray() if sparse.issparse(x) else x
-        marked, fill = (
-            np.flatnonzero(np.isnan(x.min(axis=0))),
-            x[:: len(x) // 1000 + 1].mean(axis=0, dtype=np.float64),
-        )
+        marked = np.flatnonzero(np.isnan(x.min(axis=0)))
+        fill = x[:: len(x) // 1000 + 1].mean(axis=0, dtype=np.float64)
         fill[marked] = pd.DataFrame(x[:, marked]).median().fillna(0)
         return cls(fill=fill, marked=marked)
 

@@ -57,15 +57,11 @@ class Logistic:
         "Some steps down the noisy loss, in which the rows may count unequally."
         design, beta, n = self.design, noise.by_labels.beta, len(self.design.raw)
         fixed = design.short.by_slot(noise.by_labels.offset) + (0 if self.base is None else beta * self.base)
-        fixed, counts = (
-            np.broadcast_to(fixed, (*fixed.shape[:-1], n)),
-            np.ones(n) if importance is None else importance,
-        )
+        fixed = np.broadcast_to(fixed, (*fixed.shape[:-1], n))
+        counts = np.ones(n) if importance is None else importance
         ridge = np.append(np.full(len(design.variances), self.penalty), 1e-2).astype(np.float32)
-        counted, sharpness = (
-            design.training * counts.astype(np.float32),
-            min(noise.calibration.beta / beta, 2),
-        )
+        counted = design.training * counts.astype(np.float32)
+        sharpness = min(noise.calibration.beta / beta, 2)
 
         def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
             raw, losses, pull = design.unrotated(weights), np.empty_like(counted), weights - self.centre

@@ -54,10 +54,8 @@ class MixtureFit(NamedTuple):
 # %% ../../nbs/08_heads/43_mixture.ipynb #a9a0e305
 def _unpack(theta: np.ndarray, unit: float, density: np.ndarray) -> MixtureFit:
     odds, (mean, deviation, wild, slope, mode, below, above, tail) = np.r_[1, theta[:3]], theta[3:]
-    scatter, least = (
-        Scatter(unit * mode, unit * np.exp(below), unit * np.exp(above), 1 / tail),
-        CONSTANTS.reach,
-    )
+    scatter = Scatter(unit * mode, unit * np.exp(below), unit * np.exp(above), 1 / tail)
+    least = CONSTANTS.reach
     offset = scatter.width * least * np.array([mean, np.sqrt(max(1 - mean**2 / 2, 0) + deviation**2)])
     noise = ValueNoise(scatter, odds / odds.sum(), offset, scatter.width * least**2 * np.exp(wild), *density)
     return MixtureFit(noise, slope)

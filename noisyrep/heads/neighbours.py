@@ -20,11 +20,9 @@ class Space:
     "Rows in comparable units: as they are if their columns are alike in spread, else standardised."
 
     def __init__(self, x: np.ndarray, sample: np.ndarray) -> None:
-        self.x, self.centre, spread = (
-            x,
-            sample.mean(axis=0, dtype=np.float64),
-            sample.std(axis=0, dtype=np.float64),
-        )
+        self.x = x
+        self.centre = sample.mean(axis=0, dtype=np.float64)
+        spread = sample.std(axis=0, dtype=np.float64)
         varies = spread > 1e-12 * np.abs(self.centre)
         alike = spread.max() <= 4 * np.median(spread[varies]) if varies.any() else True
         self.scale = varies / ((spread.max() if alike else spread) + 1e-30)

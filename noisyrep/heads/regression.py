@@ -33,11 +33,9 @@ def point_masses(values: np.ndarray) -> np.ndarray:
 # %% ../../nbs/08_heads/46_regression.ipynb #c3ef2b5c
 def is_placeholder(value: float, noise: HeavyTails, ridge: Ridge) -> bool:
     "By a regression that no point mass has shaped."
-    distance, carried, strong = (
-        np.abs(ridge.held_out - value),
-        noise.values == value,
-        CONSTANTS.strong_evidence,
-    )
+    distance = np.abs(ridge.held_out - value)
+    carried = noise.values == value
+    strong = CONSTANTS.strong_evidence
     natural = special.softmax(-((distance / noise.width) ** 2) / 2) @ distance
     foreseen = ridge.fitted(1.0 * carried, np.ones_like(ridge.predicted)).held_out
     foreseeable = clearly_better(foreseen[carried], foreseen[~carried].mean(), strong)

@@ -272,10 +272,8 @@ class RobustRegressor(RegressionHead, RegressorMixin, BaseEstimator):
             raise InputError("RobustRegressor requires y to be passed, but the target y is None.")
         x = learn_features(self, X)
         checked = np.full(len(x), np.nan) if trusted is None else _as_values(trusted, "trusted", len(x))
-        given, drawn = (
-            _as_values(y, "y", len(x)),
-            np.zeros(len(x), bool) if audit is None else np.asarray(audit),
-        )
+        given = _as_values(y, "y", len(x))
+        drawn = np.zeros(len(x), bool) if audit is None else np.asarray(audit)
         if drawn.dtype != bool or drawn.shape != given.shape or np.isnan(checked[drawn]).any():
             raise InputError(
                 "audit needs True or False for each row, and True only where trusted has a value."

@@ -89,17 +89,13 @@ def find_wrong_labels(
         ids = y.index if isinstance(y, pd.Series) else np.arange(rows)
     if np.shape(ids) != (rows,):
         raise InputError(f"ids has shape {np.shape(ids)}. Give one id for each of the {rows} labels.")
-    drawn, p = (
-        audit_mask(audit, labels),
-        None if pred_probs is None else by_class(pred_probs, classes, names, rows),
-    )
+    drawn = audit_mask(audit, labels)
+    p = None if pred_probs is None else by_class(pred_probs, classes, names, rows)
     usable = np.ones(rows, bool) if p is None or features is not None else ~np.isnan(p).any(axis=1)
     opinion = None if p is None else log_shares(np.nan_to_num(p[usable], nan=1 / labels.k))
-    labels, given, ids = (
-        replace(labels, groups=as_groups(groups, rows, labels.best))[usable],
-        as_column(y),
-        np.asarray(ids),
-    )
+    labels = replace(labels, groups=as_groups(groups, rows, labels.best))[usable]
+    given = as_column(y)
+    ids = np.asarray(ids)
     if features is None and opinion is None:
         raise InputError("There is nothing to judge the labels by. Pass features= or pred_probs=.")
     if features is None and opinion is not None:

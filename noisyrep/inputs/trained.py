@@ -91,10 +91,8 @@ def _onnx_network(op: Portable, request: OnnxRequest, network: StoredNetwork, be
         centre, unit = network.arrays["centre"], network.arrays["spread"]
         start = before.onnx(op, replace(request, centre=centre, unit=unit))
         limits = (np.array(sign * FURTHEST, np.float32) for sign in (-1, 1))
-        x, shape = (
-            op("Clip", add_scaling(op, start.features, centre, unit, np.float32), *limits),
-            [len(centre)],
-        )
+        x = op("Clip", add_scaling(op, start.features, centre, unit, np.float32), *limits)
+        shape = [len(centre)]
     parts = [add_network(op, x, body, shape, network.name) for body in network.new_bodies()]
     return replace(start, features=op("Concat", *parts, axis=1))
 

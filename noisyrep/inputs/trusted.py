@@ -95,10 +95,8 @@ def _matched(
 ) -> pd.DataFrame:
     table, train = read_table(path, (id_column, "id", "label"), how), parts["train"]
     reviews = _read_file(table, ids_in := id_column_of(table, train, id_column)).assign(numbered=True)
-    asking, bare = (
-        np.ones(len(reviews), bool),
-        ((reviews.hash == "") & (reviews.split != "test")).to_numpy(bool),
-    )
+    asking = np.ones(len(reviews), bool)
+    bare = ((reviews.hash == "") & (reviews.split != "test")).to_numpy(bool)
     by_key = train.notation and plain_name(ids_in) not in ("id", plain_name(id_column))
     if KINDS[train.kind].suffixes and "test" in parts:  # both splits may have a `cat/1.png`
         named = reviews.id.map(lies_in_test).astype(bool) & ~reviews.id.isin(known.id)

@@ -128,8 +128,10 @@ def padded(missing: list[Any], among: int) -> list[Any]:
     "Repeat the last item of a batch that the cache has made tiny."
     return missing + missing[-1:] * (min(4, among) - len(missing))
 
-# %% ../../nbs/04_models/12_encoder.ipynb #fbc8642f
-class _Embedder:
+# %% ../../nbs/04_models/12_encoder.ipynb #54dcddfe
+class _Network:
+    "An encoder as it runs on this machine, with its cache."
+
     def __init__(self, encoder: EncoderSettings, device: str) -> None:
         self.checkpoint, self.size, self.device = encoder.checkpoint(), encoder.image_size, device
         self.precision, self.scale = encoder.precision, encoder.pixel_range
@@ -162,6 +164,8 @@ class _Embedder:
                 self.loaded = TorchNetwork(self.checkpoint, self.size, self.precision == "bf16", self.device)
             return self.loaded
 
+# %% ../../nbs/04_models/12_encoder.ipynb #fbc8642f
+class _Embedder(_Network):
     def look_up(self, picture: Picture) -> tuple[bytes, np.ndarray]:
         "An image's key, with its features if they are cached, and else its pixels."
         if isinstance(picture, Image.Image):

@@ -59,10 +59,8 @@ class OwnEncoder:
     @property
     def network(self) -> StoredNetwork:
         "The body, as a run stores it."
-        weights, nothing = (
-            {f"0.{key}": value for key, value in self.part("body").items()},
-            np.zeros(0, np.int64),
-        )
+        weights = {f"0.{key}": value for key, value in self.part("body").items()}
+        nothing = np.zeros(0, np.int64)
         return replace(self.shape, n_members=1, arrays=weights | {"seen": nothing, "seen_trusted": nothing})
 
     def save(self, folder: Path) -> None:

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
@@ -95,10 +95,63 @@ def _at_most(count: int) -> Iterator[None]:
             raise ValueError("they are far too few for its size") from None
         raise
 
-# %% ../../nbs/04_models/24_stored.ipynb #97ca2635
+# %% ../../nbs/04_models/24_stored.ipynb #9f9ccc4b
+def _new_bodies(network: Any) -> list[Any]:
+    "The bodies with their stored weights, built anew."
+    import torch
+
+    from noisyrep.models.networks import is_listed
+
+    try:
+        if not network.recipe and not is_listed(network.name):
+            raise ValueError("no such network is known")
+        # The margin is for what is built and then dropped, such as the text half of CLIP.
+        with torch.random.fork_rng([]), _at_most(8 * sum(a.size for a in network.arrays.values()) + 2**26):
+            bodies = [network.build(1).body for _ in range(network.n_members)]
+        spare = {key for key in network.arrays if key.endswith(".weight")}
+        for member, body in enumerate(bodies):
+            state = body.state_dict()  # carries a version note, which some networks ask for
+            state.update({key: torch.tensor(network.arrays[f"{member}.{key}"]) for key in state})
+            body.load_state_dict(state)
+            spare -= {f"{member}.{key}" for key in state}
+        if spare:
+            raise ValueError(f"it has no place for {min(spare)}")
+    except Exception as error:  # each architecture fails in its own way
+        raise InputError(
+            f"The stored weights do not fit {network.name} ({first_line(error)}). Restore the model, "
+            "or install the versions that its summary.json lists."
+        ) from error
+    return bodies
+
+# %% ../../nbs/04_models/24_stored.ipynb #a0915168
+def _features(network: Any, raw: Raw, device: str) -> np.ndarray:
+    "(n, d) features of examples that can all be read."
+    if not isinstance(raw, list):
+        bodies = [body.to(device) for body in network._bodies]
+        return body_features(bodies, network.source(raw, device), np.arange(len(raw)))
+    keys = [_key(picture, network.pixel_range) for picture in raw]
+    setting = {"weights": network._digest, "device": device.partition(":")[0]}
+    with closing(FeatureCache(setting | network.to_json())) as cache:
+        found = {key: vector for part in _split(keys) for key, vector in cache.get(part).items()}
+        if todo := {key: picture for key, picture in zip(keys, raw, strict=True) if key not in found}:
+            names, pictures = list(todo), list(todo.values())
+            batches = [padded(rows, len(raw)) for rows in _split(list(range(len(todo))))]
+            bodies = [body.to(device) for body in network._bodies]
+            for rows, block in zip(
+                batches, _blocks(bodies, network.source(pictures, device), batches), strict=True
+            ):
+                found |= {names[row]: vector for row, vector in zip(rows, block, strict=True)}
+                # A file is read twice, and may have changed in between.
+                if same := [
+                    names[row] for row in rows if _key(pictures[row], network.pixel_range) == names[row]
+                ]:
+                    cache.put({key: found[key] for key in same})
+    return np.array([found[key] for key in keys])
+
+# %% ../../nbs/04_models/24_stored.ipynb #e2e24f5d
 @dataclass(frozen=True, eq=False)
-class StoredNetwork:
-    "How to build a network and feed it and, once it is trained, its weights."
+class NetworkShape:
+    "How to build a network, and feed it."
 
     name: str
     width: float
@@ -129,7 +182,7 @@ class StoredNetwork:
         body = nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU())
         return Network(body, hidden, n_classes)
 
-    def scaled_to(self, raw: Raw) -> StoredNetwork:
+    def scaled_to(self, raw: Raw) -> Self:
         "With the mean and spread of each column, if it takes numbers."
         if isinstance(raw, list):
             return self
@@ -146,6 +199,17 @@ class StoredNetwork:
         scaled = (np.asarray(raw) - self.arrays["centre"]) / self.arrays["spread"]
         return scaled.clip(-FURTHEST, FURTHEST).astype(np.float32)
 
+    def to_json(self) -> dict[str, Any]:
+        "All but the arrays, as plain values."
+        steps = self.preprocessing and asdict(self.preprocessing)
+        plain = {"name": self.name, "width": self.width, "preprocessing": steps, "n_members": self.n_members}
+        return plain | ({"recipe": without_paths(self.recipe)} if self.recipe else {})
+
+# %% ../../nbs/04_models/24_stored.ipynb #97ca2635
+@dataclass(frozen=True, eq=False)
+class StoredNetwork(NetworkShape):
+    "A network's shape and, once it is trained, its weights."
+
     def holding(self, bodies: Sequence[Any], seen: np.ndarray, seen_trusted: np.ndarray) -> StoredNetwork:
         "With trained weights, and the fingerprints of all training examples and of the trusted ones."
         weights = {
@@ -158,30 +222,7 @@ class StoredNetwork:
 
     def new_bodies(self) -> list[Any]:
         "The bodies with their stored weights, built anew."
-        import torch
-
-        from noisyrep.models.networks import is_listed
-
-        try:
-            if not self.recipe and not is_listed(self.name):
-                raise ValueError("no such network is known")
-            # The margin is for what is built and then dropped, such as the text half of CLIP.
-            with torch.random.fork_rng([]), _at_most(8 * sum(a.size for a in self.arrays.values()) + 2**26):
-                bodies = [self.build(1).body for _ in range(self.n_members)]
-            spare = {key for key in self.arrays if key.endswith(".weight")}
-            for member, body in enumerate(bodies):
-                state = body.state_dict()  # carries a version note, which some networks ask for
-                state.update({key: torch.tensor(self.arrays[f"{member}.{key}"]) for key in state})
-                body.load_state_dict(state)
-                spare -= {f"{member}.{key}" for key in state}
-            if spare:
-                raise ValueError(f"it has no place for {min(spare)}")
-        except Exception as error:  # each architecture fails in its own way
-            raise InputError(
-                f"The stored weights do not fit {self.name} ({first_line(error)}). Restore the model, "
-                "or install the versions that its summary.json lists."
-            ) from error
-        return bodies
+        return _new_bodies(self)
 
     @cached_property
     def _bodies(self) -> list[Any]:
@@ -189,27 +230,7 @@ class StoredNetwork:
 
     def features(self, raw: Raw, device: str) -> np.ndarray:
         "(n, d) features of examples that can all be read."
-        if not isinstance(raw, list):
-            bodies = [body.to(device) for body in self._bodies]
-            return body_features(bodies, self.source(raw, device), np.arange(len(raw)))
-        keys = [_key(picture, self.pixel_range) for picture in raw]
-        setting = {"weights": self._digest, "device": device.partition(":")[0]}
-        with closing(FeatureCache(setting | self.to_json())) as cache:
-            found = {key: vector for part in _split(keys) for key, vector in cache.get(part).items()}
-            if todo := {key: picture for key, picture in zip(keys, raw, strict=True) if key not in found}:
-                names, pictures = list(todo), list(todo.values())
-                batches = [padded(rows, len(raw)) for rows in _split(list(range(len(todo))))]
-                bodies = [body.to(device) for body in self._bodies]
-                for rows, block in zip(
-                    batches, _blocks(bodies, self.source(pictures, device), batches), strict=True
-                ):
-                    found |= {names[row]: vector for row, vector in zip(rows, block, strict=True)}
-                    # A file is read twice, and may have changed in between.
-                    if same := [
-                        names[row] for row in rows if _key(pictures[row], self.pixel_range) == names[row]
-                    ]:
-                        cache.put({key: found[key] for key in same})
-        return np.array([found[key] for key in keys])
+        return _features(self, raw, device)
 
     @cached_property
     def _digest(self) -> str:
@@ -217,12 +238,6 @@ class StoredNetwork:
         for name, array in sorted(self.arrays.items()):
             total.update(repr((name, array.shape, array.dtype.str)).encode() + array.tobytes())
         return total.hexdigest()
-
-    def to_json(self) -> dict[str, Any]:
-        "All but the arrays, as plain values."
-        steps = self.preprocessing and asdict(self.preprocessing)
-        plain = {"name": self.name, "width": self.width, "preprocessing": steps, "n_members": self.n_members}
-        return plain | ({"recipe": without_paths(self.recipe)} if self.recipe else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], arrays: dict[str, np.ndarray]) -> StoredNetwork:

@@ -29,10 +29,8 @@ class Gallery:
     @classmethod
     def of(cls, data: Dataset, encoder: Encoder) -> "Gallery":
         "Of a fit."
-        parts, known = (
-            {"train": data.train} | ({"test": data.test} if data.test else {}),
-            data.reviews.examples,
-        )
+        parts = {"train": data.train} | ({"test": data.test} if data.test else {})
+        known = data.reviews.examples
         return cls(parts, encoder, {split: known.hash[known.split == split].array for split in parts})
 
     def _wanted(self, split: str, row: int, under_review: bool) -> Wanted:

@@ -6,6 +6,7 @@
 __all__ = ['Regression']
 
 # %% ../../nbs/11_tasks/44_regression.ipynb #b63371cf
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,8 @@ def _fit_values(problem: Problem) -> Result:
     if test is not None and test.truth.notna().any():
         summary |= errors_on_test(test)
     summary["evidence"] = regression_evidence(fitted, rows, regression_accuracy(fitted, problem, test))
-    summary |= range_entries(fitted._say_what_is_known(*checked_rows(rows)))
+    known = fitted._say_what_is_known(*checked_rows(rows))
+    summary |= range_entries(replace(known, suspect=fitted.suspect_))
     summary |= {"noise_rate": fitted.noise_rate_, "advice": None}
     rows = rows.assign(p_wrong=fitted.p_wrong_, p_suggested=fitted.p_suggested_, suspect=fitted.suspect_)
     rows = rows.assign(labelled=~np.isnan(given), certainty=rows.p_suggested.where(valued, 0.75))

@@ -28,11 +28,9 @@ if TYPE_CHECKING:
 def _against_others(rows: Floats, own: int, means: Floats) -> tuple[float, Floats, Floats]:
     "A class's total variance and, towards each class, its variance on that line and its error."
     n, offsets, lines = len(rows), rows - means[own], means - means[own]
-    to_own, along, lengths = (
-        (offsets**2).sum(axis=1, keepdims=True),
-        offsets @ lines.T,
-        (lines**2).sum(axis=1),
-    )
+    to_own = (offsets**2).sum(axis=1, keepdims=True)
+    along = offsets @ lines.T
+    lengths = (lines**2).sum(axis=1)
     # Leaving an example out moves its class's mean away from it by the factor n / (n − 1).
     lead = to_own - 2 * along + lengths - to_own * (n / (n - 1)) ** 2
     variances = (along**2).sum(axis=0) / (n - 1) / np.where(lengths > 0, lengths, 1)
