@@ -22,14 +22,17 @@ from statistics import median
 import numpy as np
 import pandas as pd
 from common import RESULTS, hardware, save
-from noisyrep.review.previews import Previews
 from PIL import Image
 from playwright.sync_api import Browser, sync_playwright
 from sklearn.datasets import load_sample_images
 
+from noisyrep.data.columns import Column
 from noisyrep.data.examples import Examples
-from noisyrep.data.hashes import content_hashes
+from noisyrep.inputs.features import ReadyFeatures
+from noisyrep.inputs.registry import content_hashes
+from noisyrep.inputs.table import TableColumns
 from noisyrep.models.thumbnails import Thumbnails
+from noisyrep.review.gallery import Gallery
 from noisyrep.review.queue import ReviewQueue
 from noisyrep.review.report import render_report
 
@@ -131,10 +134,16 @@ def main() -> None:
             "table": wide_table(rng),
             "photos": [files[i % len(files)] for i in range(SHOWN)],
         }
-        hashes = content_hashes(Examples([], np.empty(0), files)).tolist() * (SHOWN // len(files) + 1)
+        hashes = content_hashes(Examples.unlabelled(files, "images")).tolist() * (SHOWN // len(files) + 1)
         for kind, content in contents.items():
             start, cpu = time.perf_counter(), time.process_time()
-            preview = Previews({"train": content}, {"train": hashes})
+            examples = Examples.unlabelled(content, "images" if kind == "photos" else kind)
+            encoder = (
+                TableColumns([Column(name, "number") for name in content])
+                if kind == "table"
+                else ReadyFeatures()
+            )
+            preview = Gallery({"train": examples}, encoder, {"train": hashes})
             path.write_text(render_report(*inputs, preview), encoding="utf-8")
             row = {"examples": kind, "rows": options.rows, "mb": round(path.stat().st_size / 1e6, 1)}
             row["write_s"] = round(time.perf_counter() - start, 1)

@@ -116,7 +116,8 @@ class OnlyEstimators(pickle.Unpickler):
 
 
 @pytest.mark.parametrize(
-    "path", ["1/forest", "1/radial", "1/many", "1/regression", "2/boosted", "2/frame", "2/regression"]
+    "path",
+    ["1/forest", "1/radial", "1/many", "1/regression", "2/boosted", "2/frame", "2/regression", "3/forest"],
 )
 def test_estimators_that_users_pickled_predict_as_before(path):
     "The pickles are never regenerated."

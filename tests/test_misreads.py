@@ -253,7 +253,7 @@ def test_unknown_flags_are_refused(options):
         TableFormat(**options)
 
 
-@pytest.mark.parametrize("name", ["run-1-table", "run-6", "run-7"])
+@pytest.mark.parametrize("name", ["run-1-table", "run-6", "run-7", "run-8"])
 def test_stored_models_read_tables_as_they_were_fitted_to(name, tmp_path):
     "Never regenerated. The first took 31% for 31, <0.5 for a gap, and the day for the first part of a date."
     folder = shutil.copytree(STORED / name, tmp_path / "run")

@@ -1,6 +1,7 @@
 """A stored result is reused only with the same data, model and settings."""
 
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,11 +14,16 @@ from torch_geometric.data import Data
 
 import noisyrep
 from noisyrep import InputError
+from noisyrep.app import corrected_labels
+from noisyrep.app.checkpoints import checkpoint_name, plan_text
 from noisyrep.app.experiment import Experiment, Setting
 from noisyrep.app.sweep import sweep
+from noisyrep.app.training_plan import plan_for
 from noisyrep.data.batches import images_from_pictures
 from noisyrep.data.labelled import Labelled
 from noisyrep.data.parts import Preprocessing
+from noisyrep.inputs.config import FitConfig
+from noisyrep.inputs.reading import read_examples
 from noisyrep.training.classifier import train_classifier
 from noisyrep.training.identity import data_identity
 from noisyrep.training.loop import train
@@ -92,6 +98,39 @@ def test_a_fit_that_was_stopped_in_format_1_goes_on(tmp_path, caplog):
     np.savez(tmp_path / "f.npz", features=np.c_[truth * 4, np.arange(24) % 5].astype(float), labels=truth)
     noisyrep.fit(tmp_path / "f.npz", folder, path="scratch", width=0.02, epochs=2, device="cpu")
     assert caplog.text.count("Resuming after epoch 1 of 2") == 1
+
+
+def test_a_fine_tuning_goes_on_although_the_head_has_changed(photos, encoder, tmp_path, monkeypatch):
+    "A release may correct a label otherwise, which must not cost the epochs so far."
+    tune = partial(
+        noisyrep.fit,
+        photos / "train",
+        tmp_path / "run",
+        path="finetune",
+        encoder=encoder,
+        epochs=2,
+        image_size=28,
+    )
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("noisyrep.app.pipeline.finish", lambda *_: 1 / 0)
+        tune()
+    stored = {*tmp_path.glob("run/.noisyrep-checkpoints/*/")}
+
+    def otherwise(*given, usual=corrected_labels._corrections):
+        return replace(labels := usual(*given), given=np.roll(labels.given, 1))
+
+    monkeypatch.setattr(corrected_labels, "_corrections", otherwise)
+    monkeypatch.setattr(
+        "noisyrep.app.pipeline.finish", lambda *_: {*tmp_path.glob("run/.noisyrep-checkpoints/*/")}
+    )
+    assert len(stored) == 1 and tune() == stored
+
+
+def test_checkpoints_of_images_keep_their_released_name():
+    "The name is the one that the first release gave."
+    config = FitConfig(None, "", path="scratch", model="mlp", epochs=3, width=0.5)
+    plan = plan_for(read_examples(np.zeros((2, 16, 16, 3), np.uint8)), config)
+    assert checkpoint_name(plan_text(plan), (False, 0, 2), np.arange(2)) == "8ca07396ec2a62d1"
 
 
 def reading(calls, name, **options):
