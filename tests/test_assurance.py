@@ -84,7 +84,7 @@ def test_the_model_holds_no_training_row(task):
     arrays = load_file(run.folder / "model/head.safetensors")
     assert len(arrays["feature_map.landmarks"])
     for name in (name for name in arrays if name.endswith(("landmarks", "anchors"))):
-        part = name.partition(".")[0].replace("familiarity", "lift")
+        part = name.partition(".")[0].replace("familiarity", "feature_map")
         points = arrays[name] * arrays[f"{part}.unit"] + arrays[f"{part}.centre"]
         assert np.abs(points[:, None] - x).max(axis=2).min() > 0.02
 

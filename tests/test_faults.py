@@ -726,3 +726,14 @@ def test_a_process_killed_while_it_writes_leaves_nothing_for_long(tmp_path):
         assert job.wait(60) == -9 and litter(tmp_path)
     files.write_json(tmp_path / "b.json", {}, 1)
     assert os.listdir(tmp_path) == ["b.json"]
+
+
+def test_ctrl_c_waits_for_a_block_that_must_not_be_disturbed():
+    from noisyrep.base.endings import _handled, undisturbed
+
+    steps = []
+    with _handled("SIGINT", lambda *_: steps.append("Ctrl-C")), undisturbed():
+        steps.append("first rename")
+        signal.raise_signal(signal.SIGINT)
+        steps.append("second rename")
+    assert steps == ["first rename", "second rename", "Ctrl-C"]

@@ -21,12 +21,7 @@ from noisyrep.app.runner import run_experiment
 from noisyrep.app.sweep import sweep
 from noisyrep.base.errors import InputError
 
-COMMAND = [
-    sys.executable,
-    "-c",
-    "import typer; from noisyrep.cli.research_commands import add_research_commands as add; "
-    "app = typer.Typer(); add(app); app()",
-]
+COMMAND = [sys.executable, "-c", "from noisyrep.cli.commands import app; app()"]
 
 
 def counting(calls):

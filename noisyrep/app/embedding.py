@@ -50,7 +50,8 @@ def embed(
     ids = [examples.ids[row] for row in features.rows]
 
     def write(path: Path) -> None:
-        made_by = {} if isinstance(chosen, TrainedNetwork) else chosen.to_json(with_folder=True)
+        whole = not (chosen.digest or isinstance(chosen, TrainedNetwork))
+        made_by = chosen.to_json(with_folder=True) if whole else {"digest": chosen.digest}
         with Output(path, "embedding", [data, examples.content, private_encoder(encoder)]).draft() as draft:
             write_features(draft, features.x, ids, examples.labels[features.rows], made_by)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from .checkpoints import checkpoints
 from .corrected_labels import learn_from_frozen
-from .frozen_path import encode_test, encode_training, frozen_encoder
+from .frozen_path import encode_test, encode_training, frozen_encoders
 from .given_labels import learn, outcome_of
 from .trainer import Trainer
 from .training_plan import Plan, plan_for
@@ -38,7 +38,7 @@ def _encoders(train: Examples, plan: Plan) -> tuple[Encoder, Encoder | None]:
     if config.start:
         return before, from_first(lambda: plan.frozen_start(train))
     guide = EncoderChoice(config.encoder, None, config.device)
-    return before, from_first(lambda: frozen_encoder(train, guide)) if config.encoder else None
+    return before, from_first(lambda: frozen_encoders(train, guide)[0][0]) if config.encoder else None
 
 # %% ../../nbs/13_app/30_trained_path.ipynb #73d83af0
 def _how_trained(plan: Plan, frozen: Encoder | None) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def trained_path(config: FitConfig, data: Dataset, output: Output, cleanup: Exit
     before, frozen = _encoders(data.train, plan := plan_for(data.train, config))
     if data.test:
         before.check(data.test)
-    problem = encode_training(config, data, frozen or before)
+    problem = encode_training(config, data, [[frozen or before]])
     train, home = problem.train, cleanup.enter_context(checkpoints(output))
     raw = data.kind.take(data.train.content, train.rows) if frozen else train.fixed
     trainer = Trainer(plan, raw, targets_of(problem), home, train.fixed if frozen else None)

@@ -66,6 +66,8 @@ def _summary(result: Result, copies: pd.DataFrame, warnings: list[str]) -> dict[
         "warnings": warnings,
     }
     summary |= {"test_skipped": problem.test.skipped} if problem.test else {}
+    only = [{"name": problem.encoder.title, "score": None, "chosen": True}]
+    summary["representations"] = problem.representations or only
     summary |= provenance(problem.encoder, _settings(result))
     return summary | {"duplicates": summarise_duplicates(copies), "conflicts": problem.data.reviews.conflicts}
 

@@ -6,13 +6,15 @@
 __all__ = ['EncoderChoice', 'OnnxRequest', 'OnnxStart', 'Stored', 'Encoder']
 
 # %% ../../nbs/10_inputs/02_encoder.ipynb #d483b233
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from safetensors.numpy import load_file, save
 
 from ..base.errors import InputError, some
 from ..base.progress import warn
@@ -83,7 +85,8 @@ def _with_skipped(x: np.ndarray, failed: dict[int, str], examples: Examples) -> 
     if not len(x):
         raise InputError(f"None of the {examples.kind} can be read: {listed}. Check the files.")
     if failed:
-        warn(f"Skipped {len(failed):,} of {len(examples.ids):,} files, which cannot be read: {listed}.")
+        what = "files" if isinstance(examples.content, list) else "examples"
+        warn(f"Skipped {len(failed):,} of {len(examples.ids):,} {what}, which cannot be read: {listed}.")
     skipped = [{"id": examples.ids[row], "reason": reason} for row, reason in failed.items()]
     return Features(x, np.delete(np.arange(len(examples.ids)), list(failed)), skipped)
 
@@ -94,6 +97,11 @@ def _check_kind(encoder: Any, examples: Examples) -> None:
             raise InputError(
                 f"The model takes {encoder.width} features a row, and this data has {width}. "
                 "Make them as the training features were made."
+            )
+        if (made := examples.made_by.get("digest")) and encoder.digest not in (None, made):
+            raise InputError(
+                "These features come from an encoder that was fitted on other data than the model's. "
+                "Give the data itself, or embed it with the model's run as --encoder."
             )
     elif examples.kind == "table" != encoder.kind:
         raise InputError(
@@ -116,17 +124,32 @@ class Stored:
 
     def to_json(self, with_folder: bool = False) -> dict[str, Any]:
         "As plain values, and by default without naming a folder of this machine."
-        own = asdict(self)
+        own = {name: value for name, value in asdict(self).items() if name not in self._arrays}
         return {"width": own.pop("width"), self.key: own}
+
+    @property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        values = ((own.name, getattr(self, own.name)) for own in fields(self))
+        return {name: np.ascontiguousarray(own) for name, own in values if isinstance(own, np.ndarray)}
+
+    @property
+    def digest(self) -> str | None:
+        "A name for its state, if that is more than `to_json` holds."
+        content = b"".join(own.tobytes() for own in self._arrays.values())
+        return hashlib.sha256(content).hexdigest()[:16] if content else None
 
     def save(self, folder: Path) -> dict[str, Any]:
         "Write any large parts into a model's folder, and return the rest."
+        if arrays := self._arrays:
+            (folder / f"{self.key}.safetensors").write_bytes(save(arrays))
         return self.to_json()
 
     @classmethod
     def load(cls, stored: dict[str, Any], folder: Path | None) -> Self:
         "The reverse of `save`, or without a folder of `to_json`."
-        return cls(**stored[cls.key], width=stored["width"])
+        has_arrays = any(own.type is np.ndarray for own in fields(cls))
+        arrays = load_file(folder / f"{cls.key}.safetensors") if folder and has_arrays else {}
+        return cls(**stored[cls.key], **arrays, width=stored["width"])
 
     def check_state(self) -> None:
         "Raise a ValueError if the stored values contradict each other."
@@ -135,12 +158,46 @@ class Stored:
         "Its entries in the settings of `summary.json`."
         return {self.key: self.to_json()[self.key]}
 
-# %% ../../nbs/10_inputs/02_encoder.ipynb #bb250f28
+# %% ../../nbs/10_inputs/02_encoder.ipynb #d68beb33
 @dataclass(frozen=True, kw_only=True)
-class Encoder(Stored, ABC):
-    "From the examples of one kind of input to features."
+class Defaults(Stored):
+    "What most encoders need not say."
 
     kind: ClassVar[str]
+    mixed_units: ClassVar[bool] = False  # whether its features must be standardised before they join others
+    learns_rules: ClassVar[bool] = False  # whether it can reproduce the keyword rules that make wrong labels
+
+    @property
+    def title(self) -> str:
+        "Its name in a comparison."
+        return self.key
+
+    @property
+    def takes(self) -> str:
+        "What it takes, in a message."
+        return self.kind
+
+    @property
+    def first(self) -> Any:
+        "The encoder that the examples meet first, where one follows another."
+        return self
+
+    def seen(self, examples: Examples, device: str | None) -> tuple[np.ndarray, np.ndarray]:
+        "Which examples' labels it was trained on, and which of them were trusted."
+        return np.zeros(0, bool), np.zeros(0, bool)
+
+    def table_format(self, examples: Examples) -> TableFormat | None:
+        "How the table behind these examples was written, if only the encoder knows."
+        return None
+
+    def onnx(self, op: Portable, request: OnnxRequest) -> OnnxStart:
+        "Add it to a graph."
+        raise InputError(f"A model of {self.kind} cannot be written as ONNX. Deploy it with noisyrep.load.")
+
+# %% ../../nbs/10_inputs/02_encoder.ipynb #bb250f28
+@dataclass(frozen=True, kw_only=True)
+class Encoder(Defaults, ABC):
+    "From the examples of one kind of input to features."
 
     @classmethod
     def fit(cls, examples: Examples, choice: EncoderChoice) -> "Encoder":
@@ -152,16 +209,6 @@ class Encoder(Stored, ABC):
     @abstractmethod
     def encode(self, examples: Examples, device: str | None) -> tuple[np.ndarray, dict[int, str]]:
         "(n, d) features of the readable examples, and the position of each other one with the reason."
-
-    @property
-    def takes(self) -> str:
-        "What it takes, in a message."
-        return self.kind
-
-    @property
-    def first(self) -> "Encoder":
-        "The encoder that the examples meet first, where one follows another."
-        return self
 
     def check(self, examples: Examples) -> None:
         "Refuse data that it cannot take."
@@ -178,15 +225,3 @@ class Encoder(Stored, ABC):
     def sized(self, x: Any) -> "Encoder":
         "With the width of the features that it gave."
         return replace(self, width=x.shape[1])
-
-    def seen(self, examples: Examples, device: str | None) -> tuple[np.ndarray, np.ndarray]:
-        "Which examples' labels it was trained on, and which of them were trusted."
-        return np.zeros(0, bool), np.zeros(0, bool)
-
-    def table_format(self, examples: Examples) -> TableFormat | None:
-        "How the table behind these examples was written, if only the encoder knows."
-        return None
-
-    def onnx(self, op: Portable, request: OnnxRequest) -> OnnxStart:
-        "Add it to a graph."
-        raise InputError(f"A model of {self.kind} cannot be written as ONNX. Deploy it with noisyrep.load.")

@@ -25,6 +25,11 @@ class ReadyFeatures(Encoder):
     "Leaves features as they are."
 
     key, kind = "features", "features"
+    source: str | None = None  # the digest of the encoder that made them, if `embed` says so
+
+    @property
+    def digest(self) -> str | None:
+        return self.source
 
     @property
     def takes(self) -> str:

@@ -33,6 +33,9 @@ class Wanted:
     row: int
     under_review: bool = True  # or else it is a neighbour or a copy
     digest: bytes | None = None  # its fingerprint, if that is known
+    labels: np.ndarray | None = None  # the given ones, of all the examples in its split
+    fix: str | None = None  # the label that the model offers, unless that must stay hidden
+    beside: pd.DataFrame | None = None  # further columns of all the examples in its split
 
     @property
     def example(self) -> Any:
@@ -44,7 +47,7 @@ class Wanted:
 class Previews:
     "What the page draws."
 
-    shown: list[Any]  # for each example an image's address, a list of cells, or None
+    shown: list[Any]  # for each example an image's address, a list of cells, a dict, or None
     columns: list[str] = field(default_factory=list)
     n_columns: int = 0  # with those that found no room
 

@@ -33,29 +33,28 @@ class Gallery:
         known = data.reviews.examples
         return cls(parts, encoder, {split: known.hash[known.split == split].array for split in parts})
 
-    def _wanted(self, split: str, row: int, under_review: bool) -> Wanted:
+    def _wanted(self, split: str, row: int, under_review: bool, fix: str | None) -> Wanted:
         digest = bytes.fromhex(self.hashes[split][row][1:]) if split in self.hashes else None
-        return Wanted(self.examples[split].content, row, under_review, digest)
+        own = self.examples[split]
+        return Wanted(own.content, row, under_review, digest, own.labels, fix, own.beside)
 
     def previews(
         self,
         places: Sequence[tuple[str, int]],  # each example's split and row
-        n_large: int,  # how many of the first are under review
+        fixes: Sequence[str | None],  # for the first ones, which are under review
         budget: float,  # in bytes
     ) -> dict[str, Any]:
         "What the page's template and script take."
         kind = self.examples["train"].kind
         splits = [split for split, own in self.examples.items() if own.kind == kind]
         alike = [at for split in splits for at, place in enumerate(places) if place[0] == split]
-        found = KINDS[kind].previews(
-            [self._wanted(*places[at], at < n_large) for at in alike], budget, self.encoder
-        )
+        offered = dict(enumerate(fixes))
+        wanted = [self._wanted(*places[at], at in offered, offered.get(at)) for at in alike]
+        found = KINDS[kind].previews(wanted, budget, self.encoder)
         shown = dict(zip(alike, found.shown, strict=True))
-        return {
-            "shown": [*map(shown.get, range(len(places)))],
-            "columns": found.columns,
-            "nColumns": found.n_columns,
-        }
+        wide = bool(found.columns) or any(isinstance(own, dict) and "text" in own for own in found.shown)
+        drawn = {"shown": [*map(shown.get, range(len(places)))], "wide": wide}
+        return drawn | {"columns": found.columns, "nColumns": found.n_columns}
 
     def fingerprint(self, split: str) -> str:
         "A digest of some examples, which tells apart data sets that have the same ids and labels."

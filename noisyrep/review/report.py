@@ -127,7 +127,7 @@ def render_report(summary: dict[str, Any], table: pd.DataFrame, review: ReviewQu
     places: dict[Example, int] = {}
     for item in items:
         item["shown"] = places.setdefault((item["split"], item.pop("row")), len(places))
-    n_large = len(places)
+    fixes = [item.get("fix") for item in items]
     near = list(dict.fromkeys(row for item in items for row in item["near"]))
     neighbours = _placed(near, review, places)
     position = {row: i for i, row in enumerate(near)}
@@ -164,7 +164,7 @@ def render_report(summary: dict[str, Any], table: pd.DataFrame, review: ReviewQu
     }
     budget = _PAGE_BYTES - byte_size(context["review"]) - 750_000  # the rest is for the summary
     for share in (1, 0.7, 0.3, 0):
-        shown = gallery.previews(list(places), n_large, share * budget)
+        shown = gallery.previews(list(places), fixes, share * budget)
         page = templates().get_template("report.html").render(context | shown, previews=script_json(shown))
         if byte_size(page) <= _PAGE_BYTES:
             break

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..base.errors import InputError
+from ..data.labels import folded
 from ..heads.constants import CONSTANTS
 from ..heads.familiarity import Familiarity
 from ..heads.noise_range import NoiseRange
@@ -134,7 +135,7 @@ def _fit_classes(problem: Problem) -> Result:
 class Classification(Task):
     "Each example belongs to one class."
 
-    model = ClassModel
+    model, probe_metric = ClassModel, "accuracy"
 
     def check_config(self, config: FitConfig) -> None:
         if config.class_weight not in (None, "balanced"):
@@ -162,6 +163,13 @@ class Classification(Task):
                     f"Fewer than two classes are left: {lost:,} examples are dropped or unreadable."
                 )
         return with_classes(data, x, rows, config.label_column[0])
+
+    def probe_targets(self, labels: np.ndarray, data: Dataset) -> np.ndarray:
+        codes, names = pd.factorize(pd.Series(labels, dtype=object).map(folded, "ignore"))
+        return np.where(codes[:, None] < 0, np.float32("nan"), codes[:, None] == np.arange(len(names)))
+
+    def probe_scores(self, predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return targets[np.arange(len(targets)), predicted.argmax(axis=1)]
 
     def fit(self, problem: Problem) -> Result:
         return _fit_classes(problem)

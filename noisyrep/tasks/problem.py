@@ -57,6 +57,7 @@ class Problem:
     train: Part
     test: Part | None = None
     trained: Any = None  # the outcome of training a network, on a path that does
+    representations: list[dict[str, Any]] = field(default_factory=list)  # that were compared
 
     @property
     def groups(self) -> np.ndarray | None:
@@ -85,4 +86,5 @@ def problem_of(
         Part(data.usable(split, np.arange(len(z))).assign(copied=False), z, z)
         for split, (z, _) in zip(("train", "test"), pairs, strict=False)
     ]
-    return Problem(FitConfig(x, "run", **settings), data, ReadyFeatures(width=x.shape[1]), *parts)
+    config, encoder = FitConfig(x, "run", **settings), ReadyFeatures(width=x.shape[1])
+    return Problem(config, data, encoder, parts[0], parts[1] if test else None)

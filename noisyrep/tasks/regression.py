@@ -171,6 +171,10 @@ class Regression(Task):
             )
         check_values(data.reviews, config.label_column[0])
 
+    def probe_targets(self, labels: np.ndarray, data: Dataset) -> np.ndarray:
+        "Ranks, since one wild value would outweigh all others."
+        return pd.Series(as_floats(labels)).rank(pct=True).to_numpy()[:, None]
+
     def fit(self, problem: Problem) -> Result:
         return _fit_values(problem)
 

@@ -40,6 +40,7 @@ class Task(ABC):
 
     model: ClassVar[type[Model]]  # whose `task` is the name
     quantities: ClassVar[bool] = False  # whether labels are read as numbers
+    probe_metric: ClassVar[str] = "variance explained"
 
     @abstractmethod
     def check_config(self, config: FitConfig) -> None:
@@ -52,6 +53,14 @@ class Task(ABC):
     def settle_labels(self, data: Dataset, x: Any, rows: np.ndarray, config: FitConfig) -> Dataset:
         "Decide what only the features `x` of the usable `rows` can show."
         return data
+
+    @abstractmethod
+    def probe_targets(self, labels: np.ndarray, data: Dataset) -> np.ndarray:
+        "(n, k) numbers for a linear probe to predict, with a row of NaN for a missing label."
+
+    def probe_scores(self, predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        "(n,) how good each prediction is. By default their mean is the share of variance explained."
+        return 1 - ((predicted - targets) ** 2).sum(axis=1) / (targets.var(axis=0).sum() or 1)
 
     @abstractmethod
     def fit(self, problem: Problem) -> Result:

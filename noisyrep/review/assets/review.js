@@ -1,4 +1,4 @@
-// The review. noisyrep.app.report writes the data, and review.html the frame.
+// The review. noisyrep.review.report writes the data, and review.html the frame.
 // Names are users' text: they are only ever set as text, and only used as keys of a Map.
 "use strict";
 
@@ -6,7 +6,7 @@ const $ = id => document.getElementById(id);
 const all = selector => [...document.querySelectorAll(selector)];
 const { scopes, page, numeric, classes, noiseRate, header, guard, earlier, items, neighbours } =
   JSON.parse($("review-data").textContent);
-const { shown, columns, nColumns } = JSON.parse($("preview-data").textContent);
+const { shown, wide, columns, nColumns } = JSON.parse($("preview-data").textContent);
 const PARTS = new Map([
   ["errors", "Likeliest errors"], ["teach", "Teach the model"], ["audit", "Random audit"], ["test", "Test labels"],
 ]);
@@ -215,9 +215,27 @@ function outlook(list) {
   return `Check ${open.length === 1 ? "this one" : `these ${commas(open.length)}`}${gain}.`;
 }
 
-function picture(example) {
-  const address = shown[example.shown];
-  return typeof address === "string" ? [make("img", { src: address, alt: example.id })] : [];
+// What can be shown of an example: any of image, audio, text, marked and cells.
+function cardOf(example) {
+  const found = shown[example.shown];
+  return typeof found === "string" ? { image: found } : Array.isArray(found) ? { cells: found } : found ?? {};
+}
+
+function picture(example, attributes = {}) {
+  const { image } = cardOf(example);
+  return image ? [make("img", { src: image, alt: example.id, ...attributes })] : [];
+}
+
+function player(example) {
+  const { audio } = cardOf(example);
+  return audio ? [make("audio", { src: audio, controls: "", "aria-label": `Play ${example.id}` })] : [];
+}
+
+function passage(example, tag = "span") {
+  const { text, marked = [] } = cardOf(example);
+  if (text === undefined) return [];
+  const pieces = text.split(/([\p{L}\p{M}\p{N}_]+)/u).map(word => (marked.includes(word.toLowerCase()) ? make("mark", {}, word) : word));
+  return [make(tag, { class: "text", dir: "auto" }, ...pieces)];
 }
 
 function opinion(item) {
@@ -238,7 +256,7 @@ function labelOf(neighbour) {
 
 function comparison(item, near) {
   const head = (text, id) => make("th", { scope: "col" }, text, make("small", { class: "id", title: id }, id));
-  const values = i => [item, ...near].map(example => make("td", {}, shown[example.shown]?.[i] ?? ""));
+  const values = i => [item, ...near].map(example => make("td", {}, cardOf(example).cells?.[i] ?? ""));
   const notes = [
     near.length ? "Beside it are the nearest examples, under their labels." : "",
     nColumns > columns.length ? `These are the first ${columns.length} of ${commas(nColumns)} columns.` : "",
@@ -251,17 +269,20 @@ function comparison(item, near) {
 }
 
 function drawExample(item) {
-  const near = item.near.map(index => neighbours[index]), isRow = Array.isArray(shown[item.shown]);
+  const near = item.near.map(index => neighbours[index]), { cells, text, marked } = cardOf(item);
+  const isRow = Boolean(cells) && text === undefined;
   const [image] = picture(item);
   image?.addEventListener("load", () => image.classList.toggle("tiny", image.naturalWidth < 100));
   const bare = make("p", {}, make("b", {}, item.id), make("span", { class: "quiet" }, "There is no preview. Look it up by this id."));
-  if (onStage !== item || isRow) $("stage").replaceChildren(isRow ? comparison(item, near) : image ?? bare);
+  const why = marked?.length ? [make("small", {}, `The marked words are commoner under ${item.fix} than under ${item.given}.`)] : [];
+  const parts = [...(image ? [image] : []), ...player(item), ...passage(item, "blockquote"), ...why, ...(cells ? [comparison(item, near)] : [])];
+  if (onStage !== item || cells) $("stage").replaceChildren(...(parts.length ? parts : [bare]));
   onStage = item;
   const tile = neighbour => {
     const { label, text } = labelOf(neighbour), tone = label === item.given ? "same" : label === item.fix ? "other" : "";
     const id = shown[neighbour.shown] ? [] : [make("small", {}, neighbour.id)];
     return make("div", { class: `tile ${tone}`, title: `${neighbour.id}: ${text}` },
-      ...picture(neighbour), make("span", { class: `caption${id.length ? "" : " id"}` }, text, ...id));
+      ...picture(neighbour), make("span", { class: `caption${id.length ? "" : " id"}` }, text, ...id), ...passage(neighbour));
   };
   $("near").replaceChildren(...(isRow || !near.length ? [] : [
     make("h2", {}, "Nearest examples, with their labels"), make("div", { class: "four" }, ...near.map(tile)),
@@ -305,11 +326,11 @@ let inGrid = [], gridLength = 120, onStage = null;
 
 function tileOf(item) {
   if (!tiles.has(item)) {
-    const cells = Array.isArray(shown[item.shown]) ? shown[item.shown].slice(0, 4) : [];
+    const words = passage(item), cells = words.length ? [] : cardOf(item).cells?.slice(0, 4) ?? [];
     const pairs = cells.flatMap((value, i) => [make("dt", {}, columns[i]), make("dd", {}, value)]);
-    const images = typeof shown[item.shown] === "string" ? [make("img", { loading: "lazy", alt: "", src: shown[item.shown] })] : [];
+    const images = picture(item, { loading: "lazy", alt: "" });
     const caption = make("span", { class: "caption" });
-    const element = make("button", { class: "tile", tabindex: -1 }, ...images, caption, ...(cells.length ? [make("dl", {}, ...pairs)] : []));
+    const element = make("button", { class: "tile", tabindex: -1 }, ...images, caption, ...words, ...(cells.length ? [make("dl", {}, ...pairs)] : []));
     element.addEventListener("click", () => {
       goTo(item);
       show("review");
@@ -542,6 +563,7 @@ const ACTIONS = {
   byPart: () => setPart(parts[(parts.indexOf(filter.part) + 1) % parts.length]),
   byClass: () => numeric || pickFilter("Show one class", "name", item => [item.given, item.fix].filter(Boolean)),
   byPair: () => numeric || pickFilter("Show one pair: given → suggested", "pair", item => (item.given && item.fix ? [[item.given, item.fix]] : [])),
+  listen: () => all("#stage audio").forEach(audio => (audio.paused ? audio.play() : audio.pause())),
   review: () => show("review"),
   overview: () => show("overview"),
   save,
@@ -550,7 +572,7 @@ const ACTIONS = {
 };
 const ANYWHERE = new Map([["r", "review"], ["o", "overview"], ["s", "save"], ["?", "help"]]);
 const IN_QUEUE = new Map([
-  ["a", "accept"], ["k", "keep"], ["p", "pick"], ["/", "pick"], ["n", "create"], ["d", "drop"], ["u", "unsure"], ["z", "undo"],
+  ["a", "accept"], ["k", "keep"], ["p", "pick"], ["/", "pick"], ["n", "create"], ["d", "drop"], ["u", "unsure"], ["z", "undo"], ["l", "listen"],
   ["f", "byPart"], ["c", "byClass"], ["x", "byPair"], ["arrowleft", "previous"], ["arrowright", "next"],
 ]);
 const IN_GRID = new Map([["arrowup", "up"], ["arrowdown", "down"]]);
@@ -634,8 +656,8 @@ function start() {
   readStore();
   const remembered = history.state?.filter;
   if (remembered && items.some(item => passes(item, remembered))) filter = remembered;
-  $("card").classList.toggle("rows", columns.length > 0);
-  if (columns.length) $("stage").tabIndex = 0; // it scrolls
+  $("card").classList.toggle("rows", wide);
+  if (wide) $("stage").tabIndex = 0; // it scrolls
   $("top").hidden = $("invitation").hidden = !items.length;
   enter(location.hash.slice(1));
 }
