@@ -34,6 +34,7 @@ from ..inputs.encoder import Encoder, EncoderChoice, Features
 from ..inputs.folders import splits
 from ..inputs.reading import read_examples
 from ..inputs.registry import KINDS, encoder_for, is_run
+from ..inputs.texts import text_columns_of
 from ..inputs.trusted import read_reviews
 from ..probes.comparison import FOLDS, compare_features
 
@@ -57,6 +58,7 @@ def _trusted_examples(data: Data, files: list[Path], id_column: str, how: TableF
         ids=[examples.ids[row] for row in rows],
         labels=labels[rows],
         content=kind.take(content, rows),
+        beside=None if examples.beside is None else examples.beside.iloc[rows],
     )
 
 # %% ../../nbs/13_app/46_probing.ipynb #07126b07
@@ -85,7 +87,9 @@ def _count_seen(name: str, encoder: Encoder, examples: Examples, device: str | N
 
 # %% ../../nbs/13_app/46_probing.ipynb #bb4baf35
 def _encoders(examples: Examples, names: list[str], size: int | None, device: str | None) -> list[Encoder]:
-    if examples.kind != "images" and (plain := [name for name in names if not is_run(name)]):
+    if not (KINDS[examples.kind].suffixes or text_columns_of(examples)) and (
+        plain := [name for name in names if not is_run(name)]
+    ):
         raise InputError(
             f"The data holds no images, so only run folders can be ranked, and not {some(plain)}. "
             "Give the images themselves as DATA."

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from sklearn.preprocessing import scale
 
+from ..base.progress import warn
 from ..base.ranks import from_first
 from ..heads.constants import CONSTANTS
 from ..heads.feature_map import principal_axes
@@ -22,6 +23,7 @@ from ..inputs.config import FitConfig
 from ..inputs.dataset import Dataset
 from ..inputs.encoder import Encoder, Features
 from ..inputs.joined import common_rows, joined
+from ..inputs.sentences import Sentences
 from ..tasks.registry import find_task
 from ..tasks.task import Task
 
@@ -88,6 +90,40 @@ def _best(scores: Sequence[np.ndarray], allowed: Sequence[bool]) -> int:
     return best
 
 # %% ../../nbs/13_app/07_representation.ipynb #59d0c8e8
+def _looks_like_rules(candidates: Sequence[Sequence[Encoder]], scores: Sequence[np.ndarray]) -> bool:
+    "Whether word counts predict the labels clearly better than a network that knows the language."
+    alone = [
+        (own[-1], score)
+        for own, score in zip(candidates, scores, strict=True)
+        if len(own) == len(candidates[-1])
+    ]
+    counts = [score for last, score in alone if last.learns_rules]
+    meaning = [score for last, score in alone if isinstance(last, Sentences) and last.suits]
+    return any(clearly_better(one, other) for one in counts for other in meaning)
+
+# %% ../../nbs/13_app/07_representation.ipynb #d130a5fb
+_RULES = (
+    "Word counts predict these labels clearly better than their meaning does, as they would if keyword rules "
+    "had made them. Counts would then hide the rules' mistakes, so they are not used. To settle it, pass "
+    "30 or more checked rows as --trusted. If no rules were involved, add --encoder ngrams."
+)
+
+
+def _comparison(
+    probe: Probe, candidates: Sequence[Sequence[Encoder]], scores: list[np.ndarray]
+) -> list[dict[str, Any]]:
+    if suspicious := not probe.trusted.any() and _looks_like_rules(candidates, scores):
+        warn(_RULES)
+    allowed = [not (suspicious and any(part.learns_rules for part in own)) for own in candidates]
+    best, basis = _best(scores, allowed), "trusted" if probe.trusted.any() else "given"
+    return [
+        {"name": " + ".join(part.title for part in own), "score": round(float(scores[place].mean()), 4)}
+        | {"chosen": place == best, "metric": probe.task.probe_metric, "labels": basis}
+        | ({} if allowed[place] else {"note": "It may only repeat keyword rules."})
+        for place, own in enumerate(candidates)
+    ]
+
+# %% ../../nbs/13_app/07_representation.ipynb #65497485
 def choose_representation(
     candidates: Sequence[Sequence[Encoder]], config: FitConfig, data: Dataset
 ) -> tuple[Encoder, Features, list[dict[str, Any]]]:
@@ -104,13 +140,7 @@ def choose_representation(
         if len(np.unique((probe := Probe.of(task, data, usable, config.seed)).folds)) < _FOLDS:
             return []
         scores = [probe.scores(built(own)[1].x, len(own) == 1 and own[0].mixed_units) for own in candidates]
-        best = _best(scores, [True] * len(scores))
-        basis = {"metric": task.probe_metric, "labels": "trusted" if probe.trusted.any() else "given"}
-        names = (" + ".join(part.title for part in own) for own in candidates)
-        return [
-            {"name": name, "score": round(float(own.mean()), 4), "chosen": place == best, **basis}
-            for place, (name, own) in enumerate(zip(names, scores, strict=True))
-        ]
+        return _comparison(probe, candidates, scores)
 
     table = from_first(compare) if len(candidates) > 1 else []
     return *built(candidates[next((place for place, own in enumerate(table) if own["chosen"]), 0)]), table

@@ -6,6 +6,7 @@
 __all__ = ['RunFiles', 'Run', 'load']
 
 # %% ../../nbs/13_app/02_run.ipynb #33c42cae
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,7 @@ from ..data.labels import as_floats
 from ..data.tables import TableFormat, read_table, table_flags
 from ..inputs.label_files import read_annotated, voters_of
 from ..inputs.table import TableColumns
+from ..inputs.texts import TextEncoder
 from ..models.own_encoder import is_own_encoder
 from ..review.charts import notebook_html
 from ..tasks.registry import check_model_features, find_task, open_model
@@ -91,11 +93,20 @@ class RunFiles:
 def _read_new(
     run: RunFiles, data: Data, labels: Location | None, id_column: str, named: Sequence[str], how: TableFormat
 ) -> Examples:
+    first = run._model.encoder.first
+    if (
+        isinstance(first, TextEncoder)
+        and isinstance(data, list | tuple)
+        and all(isinstance(own, str) for own in data)
+    ):
+        data = (
+            data if all(map(os.path.isfile, data)) else pd.DataFrame({(first.columns or ["text"])[0]: data})
+        )
     summary = run.summary if entry(run.folder, "summary.json").is_file() else {}
     names = [named] if named and isinstance(named, str) else [*named]
     usual = summary.get("settings", {}).get("label_columns", [run._model.label_column])
     names = names or voters_of(data if labels is None else labels, id_column, usual, how)
-    rows = isinstance(run._model.encoder.first, TableColumns)
+    rows = isinstance(first, TableColumns) or bool(getattr(first, "columns", None))
     voted = len(names) > 1 or "annotators" in summary or bool(labels and not rows)
     return read_annotated(data, labels, id_column, names, how, voted)[0]
 

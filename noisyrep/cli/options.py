@@ -20,7 +20,7 @@ from ..inputs.config import FitConfig
 _TYPES: dict[str, Any] = {
     "out": Path,
     **dict.fromkeys(("labels", "test", "pred_probs"), Path | None),
-    **dict.fromkeys(("label_column", "ignore_column", "unlabelled"), list[str] | None),
+    **dict.fromkeys(("label_column", "ignore_column", "text_column", "unlabelled"), list[str] | None),
     **dict.fromkeys(("encoder", "model"), str | None),
     "trusted": list[Path] | None,
 }

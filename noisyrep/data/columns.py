@@ -211,18 +211,21 @@ def flat_columns(table: pd.DataFrame) -> dict[str, pd.Series]:
 
 # %% ../../nbs/03_data/11_columns.ipynb #637d5e64
 def plan_columns(
-    table: pd.DataFrame, notation: Notation | None = None, left_out: Mapping[str, str] | None = None
+    table: pd.DataFrame,
+    notation: Notation | None = None,
+    left_out: Mapping[str, str] | None = None,
+    texts: Sequence[str] = (),  # the columns that another encoder reads
 ) -> list[Column]:
     "Decide from its values how each column is to be used. The notation is that of the table's file."
     notation = notation or Notation(Table.of_frame(table))
-    rest = table.drop(columns=list(left_out)) if left_out else table
+    rest = table.drop(columns=[*(left_out or ()), *texts]) if left_out or texts else table
     plan = [_plan(name, column, notation) for name, column in flat_columns(rest).items()]
     plan += [Column(name, reason) for name, reason in (left_out or {}).items()]
     if unused := [f"{column.name} ({column.kind})" for column in plan if not column.used]:
         warn(f"These columns are not used as features: {some(unused, 10)}.")
-    if not any(column.used for column in plan):
+    if not (texts or any(column.used for column in plan)):
         raise InputError(
-            "The table has no column to learn from. It needs numbers, categories or paths of images. "
+            "The table has no column to learn from. It needs numbers, categories, text or paths of files. "
             "If it lists the labels of a folder of images, give the folder as the data and this as --labels."
         )
     return plan

@@ -40,6 +40,7 @@ class Examples:
     notation: Notation | None = None  # of a table, with all its columns but the ids and the classes
     folder: Path | None = None  # the folder below which the ids are paths
     label_format: TableFormat | None = None  # of the table that holds the labels
+    encoding: str | None = None  # that the user named, for files of text that are not Unicode
     beside: pd.DataFrame | None = None  # the other columns of a table whose paths name the examples
     left_out: dict[str, str] = field(default_factory=dict)  # columns that are no features, with the reason
 

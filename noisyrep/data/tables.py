@@ -34,6 +34,7 @@ class TableFormat:
     decimal: str | None = None
     date_order: str | None = None
     unlabelled: list[str] = field(default_factory=list)  # the labels that stand for none
+    texts: list[str] = field(default_factory=list)  # the columns that the user named as free text
     delimiter: str | None = None  # found, never given
     names: list[str] = field(default_factory=list)  # given to the columns of a table without a header
     quantities: bool = False  # whether the labels are numbers
@@ -89,6 +90,7 @@ class Table:
     columns: dict[str, int]  # likewise
     header: int | None = None  # the header's own row, in text and in a sheet
     sheet: str | None = None
+    guessed: bool = False  # whether it is not Unicode, and nobody named its encoding
 
     @classmethod
     def of(cls, cells: pd.DataFrame, path: Path, how: TableFormat = NO_FLAGS) -> "Table":
@@ -161,6 +163,7 @@ def _read_text(path: Path, expected: Collection[str], how: TableFormat) -> Table
         table = _with_header(grid, path, expected, replace(how, delimiter=delimiter))
     if encoding == "cp1252" and not how.encoding:
         refuse_garbled(table.cells, path, expected)
+        return replace(table, guessed=True)
     return table
 
 # %% ../../nbs/03_data/07_tables.ipynb #d6b69b0e

@@ -60,6 +60,7 @@ class FitConfig:
     device: str | None = _setting(None, "D", "cpu, cuda or cuda:N. [default: the best present]")
     seed: int = _setting(0, "N", "The same seed gives the same result.")
     ignore_column: Sequence[str] = _setting((), "NAME", "A column that is no feature. May be repeated.")
+    text_column: Sequence[str] = _setting((), "NAME", "A column of free text. [default: found by its look]")
     group_column: str | None = _setting(None, "NAME", _GROUP)
     class_weight: str | None = _setting(None, "balanced", "Predict as if all classes were equally common.")
     pred_probs: Any = _setting(None, "FILE", "Your model's held-out probabilities: id, and each class.")
@@ -71,7 +72,7 @@ class FitConfig:
 
     def __post_init__(self) -> None:
         plain: dict[str, Any] = {
-            name: _names(getattr(self, name)) for name in ("label_column", "ignore_column")
+            name: _names(getattr(self, name)) for name in ("label_column", "ignore_column", "text_column")
         }
         plain |= {name: bool(getattr(self, name)) for name in ("regulariser", "down_sample", "augment")}
         plain |= {name: str(own) for name in ("encoder", "model") if (own := getattr(self, name)) is not None}

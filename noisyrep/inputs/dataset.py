@@ -28,6 +28,7 @@ from .kind import InputKind
 from .label_files import read_annotated, voters_of
 from .matching import moved_rows
 from .registry import KINDS
+from .texts import columns_of
 from .trusted import Reviews, read_reviews
 
 # %% ../../nbs/10_inputs/68_dataset.ipynb #c00b802a
@@ -95,7 +96,7 @@ def _read_test(
 
 # %% ../../nbs/10_inputs/68_dataset.ipynb #5aa10a10
 def _left_out(train: Examples, ignored: Sequence[str], quantities: bool) -> dict[str, str]:
-    table = train.content if train.kind == "table" else pd.DataFrame()
+    table = columns_of(train)
     found = {name: find_column(table, name) for name in ignored}
     if absent := [name for name, own in found.items() if own is None]:
         raise InputError(
@@ -137,7 +138,10 @@ def read_dataset(
     "Read and check the files of a fit."
     labels, id_column, names = config.labels, config.id_column, list(config.label_column)
     flags = table_flags(config.encoding, config.sheet, config.decimal, config.date_order, config.unlabelled)
-    flags, trusted = replace(flags, quantities=quantities), as_paths(config.trusted, "trusted")
+    flags, trusted = (
+        replace(flags, quantities=quantities, texts=list(config.text_column)),
+        as_paths(config.trusted, "trusted"),
+    )
     data, test = _unsplit(config.data, config.test, labels, id_column, flags)
     train, votes = read_annotated(data, labels, id_column, names, flags)
     _check_columns_found(train, config, written := train.format or flags, input_name(data))

@@ -173,6 +173,11 @@ class Defaults(Stored):
         return self.key
 
     @property
+    def suits(self) -> bool:
+        "Whether it is at home in the data that it was fitted on."
+        return True
+
+    @property
     def takes(self) -> str:
         "What it takes, in a message."
         return self.kind

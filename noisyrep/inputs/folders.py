@@ -64,7 +64,7 @@ def _listing(folder: Path) -> tuple[str, list[str], list[str]]:
     for kind in reversed(KINDS.values()):
         if kind.suffixes and (found := kind.file_names(folder))[0]:
             return kind.name, *found
-    return "images", *found
+    return "images", *KINDS["images"].file_names(folder)
 
 # %% ../../nbs/10_inputs/56_folders.ipynb #df77c880
 def from_folder(folder: Path, labelled_elsewhere: bool = False) -> Examples:

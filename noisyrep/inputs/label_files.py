@@ -50,8 +50,10 @@ def _from_voting_table(
             once = replace(rest, cells=once_each(rest.cells, list(examples.content), rows))
             examples = from_table(once, id_column, label_columns[0])
         else:
-            files = KINDS[examples.kind].take(examples.content, np.unique(rows, return_index=True)[1])
-            examples = replace(examples, ids=ids.tolist(), content=files, notation=None)
+            first = np.unique(rows, return_index=True)[1]
+            files = KINDS[examples.kind].take(examples.content, first)
+            beside = None if examples.beside is None else examples.beside.iloc[first]
+            examples = replace(examples, ids=ids.tolist(), content=files, beside=beside, notation=None)
     return examples, read_votes(table, rows, examples.ids, label_columns, "".join(voting[-1:]))
 
 # %% ../../nbs/10_inputs/62_label_files.ipynb #a2265a3b

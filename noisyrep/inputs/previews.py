@@ -36,6 +36,12 @@ class Wanted:
     labels: np.ndarray | None = None  # the given ones, of all the examples in its split
     fix: str | None = None  # the label that the model offers, unless that must stay hidden
     beside: pd.DataFrame | None = None  # further columns of all the examples in its split
+    encoding: str | None = None  # of files of text
+
+    @property
+    def given(self) -> str | None:
+        "Its own label."
+        return None if self.labels is None else self.labels[self.row]
 
     @property
     def example(self) -> Any:

@@ -28,6 +28,7 @@ from ..data.tables import NO_FLAGS, TABLE_SUFFIXES, Table, TableFormat, read_tab
 from .folders import from_folder
 from .paths import FileFinder, path_column
 from .registry import KINDS
+from .texts import text_columns
 
 # %% ../../nbs/10_inputs/60_reading.ipynb #6015637d
 def data_table(data: Data, expected: Sequence[str], how: TableFormat) -> Table | None:
@@ -43,7 +44,8 @@ def data_table(data: Data, expected: Sequence[str], how: TableFormat) -> Table |
 def _files_named(table: Table, inputs: pd.DataFrame, ids_in: str | None) -> tuple[str, FileFinder] | None:
     for kind in reversed(KINDS.values()):
         files = FileFinder(table.path.parent, kind)
-        if kind.suffixes and (name := path_column(inputs, files, ids_in, not table.format.fitted)):
+        strict = not table.format.fitted and (kind.name == "images" or inputs.shape[1] <= 4)
+        if kind.suffixes and (name := path_column(inputs, files, ids_in, strict)):
             return name, files
     return None
 
@@ -55,6 +57,7 @@ def from_table(table: Table, id_column: str, label_column: str) -> Examples:
     inputs = cells.drop(columns=list({own, find_column(cells, "label")} - {None, ids_in}))
     rest = inputs.drop(columns=[ids_in]) if ids_in else inputs
     content, kind, ids = rest, "table", as_text(cells[ids_in]) if ids_in else None
+    beside = None
     if named := _files_named(table, inputs, ids_in):
         paths_in, files = named
         paths = as_text(cells[paths_in]).str.replace("\\", "/")
@@ -62,13 +65,15 @@ def from_table(table: Table, id_column: str, label_column: str) -> Examples:
         if not own:
             cells = with_label_column(table, label_column).cells
             own = find_column(cells, label_column)
-        if unused := [name for name in rest if name != paths_in and name in cells]:
+        beside = rest.drop(columns=[name for name in rest if name == paths_in or name not in cells])
+        if unused := [name for name in beside if name not in text_columns(beside, how.texts)]:
             warn(f"The {kind} in {paths_in!r} are the data, so these columns are not used: {some(unused)}.")
     if ids is not None:
         refuse_long(ids, "id")
     examples = Examples.unlabelled(content, kind, None if ids is None else ids.to_numpy(object).tolist())
     numbers = rest.assign(**{own: cells[own]}) if own and how.quantities else rest
     examples.notation = notation = Notation(replace(table, cells=numbers))
+    examples.beside, examples.encoding = beside, how.encoding
     if own:
         examples.labels = labels_in(cells[own], notation)
         examples.label_format = (
@@ -112,6 +117,7 @@ def read_examples(
         return _from_memory(data)
     path = Path(data).expanduser()
     examples = from_folder(path, labelled_elsewhere) if path.is_dir() else _from_path(path)
+    examples.encoding = how.encoding
     if (how.quantities or how.unlabelled) and not labelled_elsewhere:
         stored = path.suffix.lower() == ".npz"  # by a program, and so with decimal points
         table = Table.of(

@@ -24,7 +24,10 @@ from .images import ImageInput
 from .joined import ENCODERS, Joined, joined, load_part
 from .kind import InputKind
 from .model_files import model_damage, read_model_settings, upgraded_encoder
+from .sentences import Sentences
 from .table import TableInput
+from .text import TextInput, with_text_columns
+from .texts import text_columns_of
 from .trained import TrainedNetwork
 
 # %% ../../nbs/10_inputs/50_registry.ipynb #323ec32b
@@ -40,6 +43,7 @@ def register_kind(kind: InputKind) -> None:
 # %% ../../nbs/10_inputs/50_registry.ipynb #d7bdf947
 register_kind(TableInput())
 register_kind(FeatureInput())
+register_kind(TextInput())
 register_kind(ImageInput())
 
 # %% ../../nbs/10_inputs/50_registry.ipynb #513aed60
@@ -79,6 +83,11 @@ def representations(examples: Examples, choice: EncoderChoice) -> list[Sequence[
         (encoder := read_entry(Path(choice.name).expanduser(), "model", _encoder_of_run)).check(examples)
         return [[encoder]]
     found = KINDS[examples.kind].representations(examples, choice)
+    if examples.kind != "texts" and examples.beside is not None and (texts := text_columns_of(examples)):
+        return [
+            *found,
+            *with_text_columns(found[0], examples, texts, EncoderChoice(device=choice.device))[1:],
+        ]
     if examples.kind != "features":
         return found
     made_by = examples.made_by | {"width": examples.content.shape[1]}
@@ -89,6 +98,9 @@ def representations(examples: Examples, choice: EncoderChoice) -> list[Sequence[
 # %% ../../nbs/10_inputs/50_registry.ipynb #0578f8c2
 def encoder_for(examples: Examples, choice: EncoderChoice) -> Encoder:
     "The preferred encoder for some examples."
-    if len(parts := representations(examples, choice)[0]) == 1:
+    found = representations(examples, choice)
+    if examples.kind in ("table", "texts"):
+        found = [own for own in found if isinstance(own[-1], Sentences)] or found[-1:]
+    if len(parts := found[0]) == 1:
         return parts[0]
     return joined(parts, [part.transform(examples, choice.device) for part in parts])[0]

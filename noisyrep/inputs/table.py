@@ -21,6 +21,8 @@ from ..data.tables import NO_FLAGS, TableFormat
 from .encoder import Encoder, EncoderChoice, OnnxRequest, OnnxStart
 from .kind import InputKind
 from .previews import Previews, Wanted, row_previews
+from .text import with_text_columns
+from .texts import text_columns_of
 from ..models.onnx_graph import ML_DOMAIN, Portable, int64s
 
 # %% ../../nbs/10_inputs/18_table.ipynb #f3e7ead3
@@ -88,9 +90,9 @@ class TableColumns(Encoder):
     format: TableFormat = NO_FLAGS
 
     @classmethod
-    def fit(cls, examples: Examples, choice: EncoderChoice) -> Encoder:
+    def fit(cls, examples: Examples, choice: EncoderChoice, texts: Sequence[str] = ()) -> Self:
         super().fit(examples, choice)
-        plan = plan_columns(examples.content, examples.notation, examples.left_out)
+        plan = plan_columns(examples.content, examples.notation, examples.left_out, texts)
         return cls(plan, examples.format or NO_FLAGS)
 
     def encode(self, examples: Examples, device: str | None) -> tuple[np.ndarray, dict[int, str]]:
@@ -134,6 +136,14 @@ class TableInput(InputKind):
     "The rows of a table in which no column names files."
 
     name, encoders = "table", [TableColumns]
+
+    def representations(self, examples: Examples, choice: EncoderChoice) -> list[Sequence[Encoder]]:
+        "A column of single words counts as text only if there is no other."
+        single = examples.content.shape[1] - len(examples.left_out) == 1
+        if not (texts := text_columns_of(examples) or (single and text_columns_of(examples, fewest=1))):
+            return [[TableColumns.fit(examples, choice)]]
+        others = TableColumns.fit(examples, EncoderChoice(), texts)
+        return with_text_columns([others] * any(own.used for own in others.columns), examples, texts, choice)
 
     def take(self, content: Any, rows: np.ndarray) -> Any:
         return content.iloc[rows]

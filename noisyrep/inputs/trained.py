@@ -107,7 +107,7 @@ class TrainedNetwork(Encoder):
 
     @property
     def first(self) -> Encoder:
-        return self if self.network.preprocessing else self.before
+        return self if self.network.preprocessing else self.before.first
 
     @property
     def title(self) -> str:

@@ -14,8 +14,11 @@ from typing import Any
 from ..data.examples import Examples
 from ..inputs.dataset import Dataset
 from ..inputs.encoder import Encoder
-from ..inputs.previews import Wanted
+from ..inputs.joined import parts_of
+from ..inputs.previews import Wanted, byte_size, script_json
 from ..inputs.registry import KINDS
+from ..inputs.text import with_text
+from ..inputs.texts import TextEncoder
 
 # %% ../../nbs/12_review/06_gallery.ipynb #d4d65bbf
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Gallery:
     def _wanted(self, split: str, row: int, under_review: bool, fix: str | None) -> Wanted:
         digest = bytes.fromhex(self.hashes[split][row][1:]) if split in self.hashes else None
         own = self.examples[split]
-        return Wanted(own.content, row, under_review, digest, own.labels, fix, own.beside)
+        return Wanted(own.content, row, under_review, digest, own.labels, fix, own.beside, own.encoding)
 
     def previews(
         self,
@@ -50,7 +53,11 @@ class Gallery:
         alike = [at for split in splits for at, place in enumerate(places) if place[0] == split]
         offered = dict(enumerate(fixes))
         wanted = [self._wanted(*places[at], at in offered, offered.get(at)) for at in alike]
-        found = KINDS[kind].previews(wanted, budget, self.encoder)
+        room = budget / 3 if any(isinstance(own.first, TextEncoder) for own in parts_of(self.encoder)) else 0
+        found = KINDS[kind].previews(wanted, budget - room, self.encoder)
+        found = with_text(
+            found, wanted, budget - byte_size(script_json(found.shown)) if room else 0, self.encoder, kind
+        )
         shown = dict(zip(alike, found.shown, strict=True))
         wide = bool(found.columns) or any(isinstance(own, dict) and "text" in own for own in found.shown)
         drawn = {"shown": [*map(shown.get, range(len(places)))], "wide": wide}
