@@ -153,6 +153,26 @@ def test_counts_that_may_repeat_keyword_rules_are_set_aside_until_trusted_rows_s
     assert "n-grams" in chosen["name"] and chosen["labels"] == "trusted"
 
 
+def test_a_network_that_transformers_runs_gets_its_authors_pooling_and_prefix(text_encoder, tmp_path):
+    import torch
+    from tokenizers import Tokenizer
+    from transformers import BertModel
+
+    folder = shutil.copytree(text_encoder, tmp_path / "net")
+    (network := BertModel.from_pretrained(folder, hidden_act="relu").eval()).save_pretrained(folder)
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
+    (folder / "config_sentence_transformers.json").write_text('{"prompts": {"classification": "help "}}')
+    table = tickets(30)[0]
+    tokens = Tokenizer.from_file(str(folder / "tokenizer.json")).encode("help " + table.body[0]).ids
+    expected = torch.nn.functional.normalize(network(torch.tensor([tokens])).last_hidden_state[:, 0])
+    run = noisyrep.fit(table, "run", encoder=folder)
+    shutil.rmtree(folder)
+    assert noisyrep.embed(table[:1], encoder=run.folder)[0] == pytest.approx(
+        expected.numpy(force=True), abs=1e-5
+    )
+
+
 def test_features_of_other_ngrams_are_refused():
     (table, _), (other, _) = tickets(60), tickets(60, 1)
     run = noisyrep.fit(table, "run", encoder="ngrams")

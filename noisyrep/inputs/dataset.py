@@ -28,7 +28,7 @@ from .kind import InputKind
 from .label_files import read_annotated, voters_of
 from .matching import moved_rows
 from .registry import KINDS
-from .texts import columns_of
+from .texts import columns_of, text_columns
 from .trusted import Reviews, read_reviews
 
 # %% ../../nbs/10_inputs/68_dataset.ipynb #c00b802a
@@ -151,6 +151,8 @@ def read_dataset(
     reviews = read_reviews(trusted, train, held, id_column, later, earlier=hashes)
     if labels is not None and earlier is not None and not train.has_ids:
         _refuse_stale_labels(train, reviews.of("train"), earlier, labels)
+    if config.text_column:
+        text_columns(columns_of(train), config.text_column)
     train.left_out = _left_out(train, config.ignore_column, quantities)
     sources = {"given": config.data, "labels": labels, "train": data, "test": test}
     sources |= {f"trusted {number}": path for number, path in enumerate(trusted)}

@@ -94,9 +94,9 @@ def _network(checkpoint: Checkpoint, precision: str, device: str) -> Callable[[n
             return BertGraph(checkpoint, precision == "int8")
         import torch
 
-        from noisyrep.models.pretrained import TransformersBody
+        from noisyrep.models.pretrained import load_pretrained
 
-        model = TransformersBody.pretrained(checkpoint, 0).model
+        model = load_pretrained(checkpoint)[0]
         model = (model.get_encoder() if model.config.is_encoder_decoder else model).to(device).eval()
     except Exception as error:  # each architecture fails in its own way
         raise InputError(

@@ -56,6 +56,25 @@ def _configuration(stored: dict[str, Any]) -> Any:
         raise ValueError("it is quantised, which needs code from elsewhere")
     return CONFIG_MAPPING[kind].from_dict(json.loads(json.dumps(stored), object_hook=harmless))
 
+# %% ../../nbs/04_models/06_pretrained.ipynb #6ff84bcb
+def load_pretrained(checkpoint: Checkpoint) -> tuple[Any, list[str]]:
+    "A checkpoint's network in transformers, and the names of the optional weights that it lacks."
+    from transformers import AutoModel
+
+    with _quiet_transformers():
+        model, report = AutoModel.from_pretrained(
+            checkpoint.folder,
+            config=_configuration(checkpoint.config),
+            dtype=torch.float32,
+            trust_remote_code=False,
+            weights_only=True,
+            output_loading_info=True,
+        )
+    absent = report["missing_keys"]
+    if missing := [name for name in absent if "pooler" not in name and "mask_token" not in name]:
+        raise ValueError(f"it lacks the weights {some(sorted(missing), 3)}")
+    return model, absent
+
 # %% ../../nbs/04_models/06_pretrained.ipynb #966fd3b6
 class TransformersBody(nn.Module):
     "Maps (n, 3, size, size) normalised images to features. `recipe` is JSON that says how to build it again."
@@ -76,20 +95,7 @@ class TransformersBody(nn.Module):
     @classmethod
     def pretrained(cls, checkpoint: Checkpoint, size: int) -> "TransformersBody":
         "With a checkpoint's weights."
-        from transformers import AutoModel
-
-        with _quiet_transformers():
-            model, report = AutoModel.from_pretrained(
-                checkpoint.folder,
-                config=_configuration(checkpoint.config),
-                dtype=torch.float32,
-                trust_remote_code=False,
-                weights_only=True,
-                output_loading_info=True,
-            )
-        absent = report["missing_keys"]
-        if missing := [name for name in absent if "pooler" not in name and "mask_token" not in name]:
-            raise ValueError(f"it lacks the weights {some(sorted(missing), 3)}")
+        model, absent = load_pretrained(checkpoint)
         if model.config.model_type == "dinov2":
             positions, side = model.embeddings.position_embeddings, size // model.config.patch_size
             resized = resize_positions(positions.data[0].numpy(), side)

@@ -189,8 +189,11 @@ def _situation(outcome: Outcome, targets: Targets, problem: Problem) -> Situatio
 
 # %% ../../nbs/11_tasks/28_advice.ipynb #c553da13
 def advise(outcome: Outcome, targets: Targets, problem: Problem) -> dict[str, Any] | None:
-    "The `advice` of the summary. The paths are those of images, so other kinds of files get none."
-    if problem.data.train.kind not in ("images", "features", "table"):
+    "The `advice` of the summary. The paths are those of images, so other kinds of input get none."
+    if (
+        problem.data.train.kind not in ("images", "features", "table")
+        or "text_columns" in problem.encoder.describe()
+    ):
         return None
     try:
         advice = _path_advice(case := _situation(outcome, targets, problem))
