@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .app.run import Run, load
     from .base.errors import InputError
     from .heads.classifier import RobustClassifier
+    from .heads.multilabel_classifier import RobustMultiLabelClassifier
     from .probes.predictive_power import predictive_power
     from .heads.regressor import RobustRegressor
     from .heads.wrong_labels import find_wrong_labels
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "RobustClassifier",
+    "RobustMultiLabelClassifier",
     "RobustRegressor",
     "Run",
     "embed",
@@ -37,6 +39,7 @@ __all__ = [
 _MODULES = {
     "InputError": "base.errors",
     "RobustClassifier": "heads.classifier",
+    "RobustMultiLabelClassifier": "heads.multilabel_classifier",
     "RobustRegressor": "heads.regressor",
     "Run": "app.run",
     "embed": "app.embedding",

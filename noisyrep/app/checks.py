@@ -78,7 +78,9 @@ def check_config(config: FitConfig) -> None:
     "Refuse what cannot work on any data."
     check_seed(config.seed)
     as_paths(config.trusted, "trusted")
-    find_task(config.task).check_config(config)
+    (task := find_task(config.task)).check_config(config)
+    if config.label_separator and not task.tags:
+        raise InputError("--label-separator splits labels into tags. Add --task multilabel, or leave it out.")
     if config.path not in ("frozen", "finetune", "scratch"):
         raise InputError(f"Unknown --path {config.path!r}. Use frozen, finetune or scratch.")
     (_check_frozen if config.path == "frozen" else _check_unfrozen)(config)

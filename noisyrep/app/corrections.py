@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from ..tasks.multilabel import check_trusted_tags
 
 from .present import Source, present_rows
 from ..base.errors import InputError, some
@@ -29,6 +30,11 @@ def _trusted_labels(new: pd.DataFrame, source: Source) -> np.ndarray:
                 f"The trusted labels of {some(new.id[odd])} are not numbers. Mend them, or mark them unsure."
             )
         return np.where(values == as_floats(new.given_label), new.given_label, labels)
+    if source.format.tags:
+        check_trusted_tags(
+            labels := source._as_classes(labels), source.classes, source.format.separator or ";"
+        )
+        return labels
     classes, marks = {*source.classes, *new.given_label.dropna()}, source.format.unlabelled
     check_trusted(classes, labels := as_classes(labels, classes, with_usual_marks(marks)))
     return labels
@@ -68,7 +74,7 @@ def current_examples(source: Source, trusted: Sequence[Path]) -> pd.DataFrame:
         warn("This run does not say which labels were trusted. To apply them, give them as --trusted.")
     here = rows[(rows.place >= 0) & (rows.split == "train")]
     vanished = here[here.relabelled & ~here.fitted_label.isin(here.given_label)].dropna(subset="given_label")
-    if not source.format.quantities:
+    if not (source.format.quantities or source.format.tags):
         renamed = vanished.groupby("fitted_label").given_label.agg(lambda own: own.mode()[0]).to_dict()
         for name in ("suggested_label", "trusted_label") if renamed else ():
             rows[name] = pd.Series([renamed.get(label, label) for label in rows[name]], dtype=object)

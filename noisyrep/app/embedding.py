@@ -6,9 +6,11 @@
 __all__ = ['embed']
 
 # %% ../../nbs/13_app/43_embedding.ipynb #68957022
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from ..data.tag_labels import written_tags
 
 from .pipeline import private_encoder
 from ..base.outputs import Output
@@ -21,6 +23,7 @@ from ..inputs.feature_files import write_features
 from ..inputs.reading import read_examples
 from ..inputs.registry import encoder_for
 from ..inputs.trained import TrainedNetwork
+from ..tasks.registry import find_task
 
 # %% ../../nbs/13_app/43_embedding.ipynb #4807ad68
 def embed(
@@ -30,6 +33,8 @@ def embed(
     encoder: Location | None = None,  # a Hugging Face or timm name, a folder or a run; by default DINOv2
     image_size: int | None = None,  # by default chosen from the images
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
+    task: str = "classification",  # multilabel if the labels are lists of tags
+    label_separator: str | None = None,
     encoding: str | None = None,  # these four settle what a table leaves open, as in `fit`
     sheet: str | None = None,
     decimal: str | None = None,
@@ -39,7 +44,10 @@ def embed(
     target = None if out is None else Path(out).expanduser()
     if target:
         from_first(lambda: Output(target, "embedding", [data]).check(".npz"))
-    examples = read_examples(data, how=table_flags(encoding, sheet, decimal, date_order))
+    how = table_flags(encoding, sheet, decimal, date_order)
+    examples = read_examples(data, how=replace(how, tags=find_task(task).tags, separator=label_separator))
+    if find_task(task).tags and any(examples.labels):
+        examples.labels = written_tags(examples.labels)
     chosen = from_first(lambda: encoder_for(examples, EncoderChoice(encoder, image_size, device)))
     if count := from_first(lambda: chosen.seen(examples, device)[0].sum()):
         warn(

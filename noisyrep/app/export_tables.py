@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from ..data.tag_labels import read_tags, written_tags
+from ..data.tag_tables import tag_edits, with_tags
 
 from .corrections import noted
 from ..base.errors import InputError, some
@@ -155,6 +157,8 @@ def _cell_maker(
 def _changed_cells(table: Table, name: str, labels: pd.Series) -> dict[str, dict[int, Any]]:
     "For labels by the positions of their rows."
     cells, how = table.cells, table.format
+    if how.tags:
+        return tag_edits(table, name, labels)
     if name not in cells and (classes := one_hot_columns(cells)) and set(labels.dropna()) <= set(classes):
         ones = {own: is_one(cells[own]) for own in classes}
         written = pd.concat([cells[own] for own in classes], ignore_index=True)
@@ -192,6 +196,8 @@ def _converted(
             new[name] = _typed(column, notation, name in names)
         elif table.sheet:
             new[name] = column.mask(column == "", None).infer_objects()
+        elif table.format.tags and name == names[-1] and (as_texts or path.suffix.lower() == ".xlsx"):
+            new[name] = written_tags(read_tags(column, table.format)[0], table.format.unlabelled)
         elif name in names and as_texts and column.dtype == object:
             new[name] = label_array(column)
     write_table(new, path, notation.format.decimal if table.format.delimiter else ".")
@@ -215,7 +221,7 @@ def write_whole_table(
     name, here = find_column(cells, name) or name, rows.place >= 0
     changed = rows.label.fillna("") != rows.given_label.fillna("")
     if name in cells and every_label:
-        own = pd.Series(label_array(cells[name])[rows.place], rows.index, object)
+        own = pd.Series(label_array(with_tags(table, name).cells[name])[rows.place], rows.index, object)
         rows = noted(
             rows,
             here & rows.kept & ~changed & (own.fillna("") != rows.label.fillna("")),

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import pandas as pd
 from filelock import FileLock, Timeout
+from ..data.tag_labels import written_tags
 
 from .corrections import MODES, change_log, corrected, current_examples, noted, with_history
 from .details import Details
@@ -182,6 +183,8 @@ def _write_split(
     if source.format.quantities:
         erased = rows.label.notna() & pd.isna(labels := as_floats(labels))
         rows = noted(rows.assign(label=rows.label.mask(erased, None)), erased, "not a number")
+    if source.format.tags:
+        labels = written_tags(labels, source.format.unlabelled)
     write_table(pd.DataFrame({"id": rows.id, model.label_column: labels})[rows.kept], path)
     return rows
 
@@ -303,8 +306,9 @@ def export(
             output.seal(draft / target.name)
         return Exported(target)
     source = Source.of(run, moved, table_flags(encoding, sheet, decimal, date_order))
-    if folder and run._task.quantities:
-        raise InputError(f"Numbers have no folders, so the run exports a table. Use --out {named}.csv.")
+    if folder and (run._task.quantities or run._task.tags):
+        what = "Tags" if run._task.tags else "Numbers"
+        raise InputError(f"{what} have no folders, so the run exports a table. Use --out {named}.csv.")
     if folder and not KINDS[source.details.kind].suffixes:
         raise InputError(f"The run was not fitted on images, so it exports a table. Use --out {named}.csv.")
     if folder and source.recorded and (source.details.examples.path == "").all():

@@ -70,7 +70,7 @@ def run_fit(config: FitConfig) -> Run:
     task, output = find_task(config.task), _output(config)
     from_first(output.check)
     with collect_warnings() as warnings, ExitStack() as cleanup:
-        data = read_dataset(config, task.quantities, _earlier_examples(config))
+        data = read_dataset(config, task.quantities, _earlier_examples(config), task.tags)
         task.check_labels(data, config)
         data = with_groups(data, config.group_column, config.id_column)
         output = replace(output, inputs=[*output.inputs, data.train.content, data.test and data.test.content])

@@ -14,6 +14,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from ..data.tag_labels import NO_TAGS, as_tags
 
 from .details import Details, example_paths
 from .run import Run
@@ -32,7 +33,8 @@ from ..inputs.trained import TrainedNetwork
 # %% ../../nbs/13_app/54_present.ipynb #598fa4b0
 def _label_scores(run: Run) -> pd.DataFrame:
     "`labels.csv`, with labels as text even if they are numbers."
-    texts = {name: label_array(run.labels[name]) for name in ("given_label", "suggested_label")}
+    labels = run.labels.replace("", NO_TAGS) if run._task.tags else run.labels
+    texts = {name: label_array(labels[name]) for name in ("given_label", "suggested_label")}
     return run.labels.assign(**{name: pd.Series(text, dtype=object) for name, text in texts.items()})
 
 # %% ../../nbs/13_app/54_present.ipynb #883a0742
@@ -139,6 +141,8 @@ class Places:
         return voters_of(place, model.id_column, usual, self.format)
 
     def _as_classes(self, labels: np.ndarray) -> np.ndarray:
+        if self.format.tags:
+            return as_tags(labels, self.classes, self.format.separator or ";")
         return as_classes(labels, self.classes, self.format.unlabelled)
 
     def _label_file(self, data: Path) -> Path | None:
@@ -165,7 +169,8 @@ class Source(Places):
         "The examples with their labels as written, their table, and whether those labels are the run's."
         id_column, elsewhere = self.run._model.id_column, bool(self.run.summary["settings"].get("labels"))
         labels = self._label_file(place) if split == "train" and elsewhere else None
-        names, how = self.label_columns(labels or place), replace(self.format, unlabelled=[])
+        names = self.label_columns(labels or place)
+        how = self.format if self.format.tags else replace(self.format, unlabelled=[])
         table = data_table(place, (id_column, *names), how)
         examples, votes = read_annotated(table or place, labels, id_column, names, how)
         if votes:

@@ -19,23 +19,27 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from ..data.tag_labels import NO_TAGS, as_tags, check_not_tags, count_tags, tag_matrix
+from ..data.tag_tables import with_tags
 
 from .checks import check_seed
 from ..base.errors import InputError, some
-from ..base.files import write_json
+from ..base.files import entry, write_json
 from ..base.outputs import Output
 from ..base.progress import collect_warnings, warn
 from ..data.cells import write_csv
 from ..data.classes import settle_classes
 from ..data.examples import Data, Examples, Location, as_paths, input_name, require_distinct
-from ..data.labels import as_classes
-from ..data.tables import TableFormat, table_flags
+from ..data.labels import as_classes, folded
+from ..data.tables import TableFormat, read_table, table_flags
 from ..inputs.encoder import Encoder, EncoderChoice, Features
 from ..inputs.folders import splits
+from ..inputs.model_files import model_damage, read_model_settings
 from ..inputs.reading import read_examples
 from ..inputs.registry import KINDS, encoder_for, is_run
 from ..inputs.trusted import read_reviews
 from ..probes.comparison import FOLDS, compare_features
+from ..tasks.registry import find_task
 
 # %% ../../nbs/13_app/46_probing.ipynb #2861e3a1
 _FORMAT, _FEWEST = 1, 2 * FOLDS
@@ -60,6 +64,24 @@ def _trusted_examples(data: Data, files: list[Path], id_column: str, how: TableF
     )
 
 # %% ../../nbs/13_app/46_probing.ipynb #07126b07
+def _with_task(
+    how: TableFormat, task: str | None, separator: str | None, names: list[str], file: Path
+) -> TableFormat:
+    "Labels are tags if the user says so, or if a run was fitted on tags."
+    if task and not find_task(task).tags:
+        return how
+    for folder in (entry(Path(name).expanduser(), "model") for name in names if is_run(name)):
+        with model_damage(folder):
+            if (fitted := TableFormat(**read_model_settings(folder)["inputs"]["table_format"])).tags:
+                return replace(how.labelled_like(fitted), separator=separator or fitted.separator)
+    if not task:
+        return how
+    own = with_tags(
+        read_table(file, ("id", "label"), replace(how, tags=True, separator=separator)), "label", "id"
+    )
+    return how.labelled_like(own.format)
+
+# %% ../../nbs/13_app/46_probing.ipynb #aa23c0d6
 def _check_enough(labels: np.ndarray) -> None:
     if len(labels) < _FEWEST or len(set(labels)) < 2:
         raise InputError(
@@ -99,12 +121,24 @@ def _common(
     "The features and classes of the examples that every encoder can read."
     rows = np.array(sorted(set.intersection(*(set(each.rows) for each in found))), int)
     x = found[0].x[np.isin(found[0].rows, rows)]
-    labels = as_classes(labels, *settle_classes(labels[rows], x.__getitem__, how.unlabelled))
+    if not how.tags:
+        labels = as_classes(labels, *settle_classes(labels[rows], x.__getitem__, how.unlabelled))
     rows = rows[pd.notna(labels[rows])]
     _check_enough(labels[rows])
     return [each.x[np.isin(each.rows, rows)] for each in found], labels[rows]
 
 # %% ../../nbs/13_app/46_probing.ipynb #4a1d5c42
+def _answers(labels: np.ndarray, how: TableFormat) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    "The possible answers, each example's, and their counts. Any one of an example's tags is right."
+    if not how.tags:
+        return np.unique(labels, return_inverse=True, return_counts=True)
+    separator = how.separator or ";"
+    tags = sorted({folded(tag): tag for tag in count_tags(labels, separator)}.values())
+    right = np.c_[tag_matrix(as_tags(labels, tags, separator), tags, separator), labels == NO_TAGS]
+    used = right.any(axis=0)
+    return np.array([*tags, NO_TAGS])[used], right[:, used], right.sum(axis=0)[used]
+
+# %% ../../nbs/13_app/46_probing.ipynb #354b8734
 def _write(output: Output, table: pd.DataFrame, about: dict[str, Any]) -> None:
     with output.draft() as draft:
         write_csv(table, draft / "probe.csv", digits=6)
@@ -150,6 +184,9 @@ def probe(
     image_size: int | None = None,  # for the encoders; a run keeps its own
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     seed: int = 0,
+    task: str
+    | None = None,  # multilabel if the labels are tags; by default as in the runs among the encoders
+    label_separator: str | None = None,
     unlabelled: str | Sequence[str] | None = None,  # labels that stand for none
     encoding: str | None = None,  # these four settle what a table leaves open, as in `fit`
     sheet: str | None = None,
@@ -167,13 +204,16 @@ def probe(
 
     with collect_warnings() as warnings:
         how = table_flags(encoding, sheet, decimal, date_order, unlabelled)
+        how = _with_task(how, task, label_separator, names, files[0])
         examples = _trusted_examples(data, files, id_column, how)
+        if not how.tags and label_separator is None:
+            check_not_tags(examples.labels)
         _check_enough(examples.labels)
         ways = _encoders(examples, names, image_size, device)
         counted = [_count_seen(name, way, examples, device) for name, way in zip(names, ways, strict=True)]
         seen, leaked = zip(*counted, strict=True)
         features, labels = _common([way.transform(examples, device) for way in ways], examples.labels, how)
-        classes, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        classes, codes, counts = _answers(labels, how)
         if len(rare := classes[counts < FOLDS]):
             warn(f"Classes with fewer than {FOLDS} trusted examples lower every score: {some(rare)}.")
     scores = compare_features(features, codes, np.random.default_rng(seed), leaked=leaked)

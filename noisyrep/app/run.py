@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from ..data.tag_labels import NO_LABEL
 
 from ..base.errors import InputError
 from ..base.files import entry, read_json
@@ -31,9 +32,9 @@ from ..tasks.registry import check_model_features, find_task, open_model
 RUN_FORMAT = 1
 
 # %% ../../nbs/13_app/02_run.ipynb #f153ff61
-def _read_ranked(path: Path, numbers: bool = False) -> pd.DataFrame:
+def _read_ranked(path: Path, numbers: bool = False, no_label: str = "") -> pd.DataFrame:
     table = read_table(path, ["given_label"]).cells.astype(object)
-    table["given_label"] = table.given_label.where(table.given_label != "", None)
+    table["given_label"] = table.given_label.where(table.given_label != no_label, None)
     for name in ("p_wrong", "p_suggested"):
         table[name] = table[name].replace("", np.nan).astype(float)
     for name in {"flagged", "suspect", "outlier"} & set(table):
@@ -72,7 +73,9 @@ class RunFiles:
     @cached_property
     def labels(self) -> pd.DataFrame:
         "The content of `labels.csv`, most suspect first. Ids and classes are text, and values are numbers."
-        return _read_ranked(entry(self.folder, "labels.csv"), self._task.quantities)
+        return _read_ranked(
+            entry(self.folder, "labels.csv"), self._task.quantities, NO_LABEL * self._task.tags
+        )
 
     @cached_property
     def queue(self) -> pd.DataFrame:

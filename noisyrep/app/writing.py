@@ -27,6 +27,7 @@ from ..review.gallery import Gallery
 from ..review.queue import QUEUE_COLUMNS, ReviewQueue
 from ..review.report import render_report
 from ..tasks.problem import Problem
+from ..tasks.registry import find_task
 from ..tasks.task import Result
 
 # %% ../../nbs/13_app/40_writing.ipynb #48b0cd01
@@ -102,16 +103,18 @@ def write_run(
 ) -> Run:
     "Finish the summary, and write everything."
     summary, table = _summary(result, review.duplicates, warnings), _ranked(result.train)
-    page = render_report(summary, table, review, gallery)
+    page, task = render_report(summary, table, review, gallery), find_task(result.model.task)
     with output.draft() as draft:
-        write_csv(table, draft / "labels.csv")
+        write_csv(task.for_csv(table), draft / "labels.csv")
         write_json(draft / "summary.json", summary, RUN_FORMAT)
         result.model.save(draft / "model")
         _details(result.problem, output.path).save(draft)
         write_csv(review.queue[QUEUE_COLUMNS], draft / "details" / "queue.csv")
         write_csv(review.duplicates.drop(columns="row"), draft / "details" / "duplicates.csv")
+        for name, own in result.details.items():
+            write_csv(own, draft / "details" / f"{name}.csv")
         if result.test is not None:
-            write_csv(_ranked(result.test), draft / "details" / "test_labels.csv")
+            write_csv(task.for_csv(_ranked(result.test)), draft / "details" / "test_labels.csv")
         (draft / "report.html").write_text(page, encoding="utf-8", errors="backslashreplace")
     run = Run(output.path)
     _ = run.summary, run.labels, run.queue  # read now, as a later fit may replace the files

@@ -105,7 +105,7 @@ def _predict(
         str | None, typer.Option(metavar="NAME", help="The column of ids. [default: as in the fit]")
     ] = None,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Add a column for each class.")
+        bool, typer.Option("--probabilities", help="Add a column for each class or tag.")
     ] = False,
     **settings: Any,
 ) -> None:
@@ -165,7 +165,7 @@ def _export(
 
 # %% ../../nbs/15_cli/04_commands.ipynb #2effa606
 @app.command("embed")
-@with_options("encoder", "image_size", "device", *_TABLE)
+@with_options("encoder", "image_size", "device", "task", "label_separator", *_TABLE)
 def _embed(
     data: _Data, out: Annotated[Path, _out("FILE.npz", "The feature file to write.")], **settings: Any
 ) -> None:
@@ -206,7 +206,8 @@ def _pretrain(
 @with_options(
     option("trusted", kind=list[Path]),
     option("encoder", "An encoder or a run folder. May be repeated.", list[str]),
-    *("id_column", "image_size", "device", "seed", "unlabelled", *_TABLE),
+    option("task", "multilabel if the labels are tags. [default: as in the runs]").replace(default=None),
+    *("label_separator", "id_column", "image_size", "device", "seed", "unlabelled", *_TABLE),
 )
 def _probe(
     data: _Data, out: Annotated[Path, _out("DIR", "The folder for the table and the plot.")], **settings: Any

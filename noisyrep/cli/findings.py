@@ -42,13 +42,17 @@ def _noise(summary: dict[str, Any]) -> Iterator[str]:
 # %% ../../nbs/15_cli/03_findings.ipynb #e1e68846
 def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
     "The lines that `fit` prints."
-    what = (
-        "with numbers as labels"
-        if summary["task"] == "regression"
-        else f"in {len(summary['classes']):,} classes"
-    )
-    yield f"{summary['n_examples']:,} examples {what}"
+    count = len(summary["classes"])
+    kinds = {"regression": "with numbers as labels", "multilabel": f"with {count:,} tags"}
+    yield f"{summary['n_examples']:,} examples {kinds.get(summary['task'], f'in {count:,} classes')}"
+    if bare := summary.get("n_without_tags"):
+        yield f"{bare:,} are labelled as having no tag. If an empty cell means no label, pass --unlabelled ''"
     yield from _noise(summary)
+    if tags := summary.get("tags"):
+        missing, surplus = (sum(tag[name] for tag in tags) for name in ("n_missing", "n_surplus"))
+        yield f"Flagged tags: {missing:,} missing and {surplus:,} surplus; details/tags.csv lists them"
+    if micro := summary.get("metrics", {}).get("micro_f1"):
+        yield f"Test micro F1 {micro:.3f}; accuracy counts an example only if all its tags are right"
     if outliers := summary.get("n_outliers"):
         yield f"Outliers, which may belong to no class and get no fix: {outliers:,}"
     if summary["settings"].get("class_weight") and (metrics := summary.get("metrics")):

@@ -56,7 +56,7 @@ class Examples:
         if own and listed:
             return replace(
                 own, decimal=own.decimal or listed.decimal, percent=listed.percent, span=listed.span
-            )
+            ).labelled_like(listed)
         return own or listed
 
 # %% ../../nbs/03_data/26_examples.ipynb #956b7f47

@@ -28,7 +28,9 @@ def _single(cell: Any) -> Any:
     if not isinstance(cell, list | tuple | np.ndarray):
         return cell
     if len(cell) > 1:
-        raise InputError(f"An example has the labels {some(cell)}. Give each example one.")
+        raise InputError(
+            f"An example has the labels {some(cell)}. Give each example one, or add --task multilabel."
+        )
     return cell[0] if len(cell) else None
 
 # %% ../../nbs/03_data/12_labels.ipynb #6a1f2dbb
@@ -135,7 +137,7 @@ def with_label_column(table: Table, label_column: str) -> Table:
         raise InputError(
             f"{table.path} has no column {label_column!r}, and its row {several[0] + 1:,} marks several "
             f"classes: {some(np.array(names)[ones[several[0]]])}. "
-            "Give each example one, or name --label-column."
+            "Give each example one, name --label-column, or add --task multilabel."
         )
     labels = np.where(ones.any(axis=1), np.array(names, object)[ones.argmax(axis=1)], "")
     return replace(table, cells=table.cells.drop(columns=names).assign(**{label_column: labels}))

@@ -12,6 +12,7 @@ from ..base.errors import InputError
 MOST_PIXELS = 178_000_000  # Pillow's own limit is a little higher
 MOST_JPEG_PIXELS = 250_000_000  # a JPEG is decoded at a fraction of its size
 MOST_CLASSES = 25_000
+MOST_TAGS = 1_000
 LONGEST_NAME = 1_000  # characters of a label, an id or a column's name
 MOST_COLUMNS = 200_000
 MOST_BYTES = {"image": 2**30, "workbook": 2 * 2**30, "table": 8 * 2**30, "feature file": 32 * 2**30}

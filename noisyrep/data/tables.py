@@ -40,6 +40,9 @@ class TableFormat:
     units: bool = True  # whether a label of 31% is 0.31
     percent: bool = False  # whether such labels have per cent signs
     span: list[float] = field(default_factory=list)  # two powers of ten, between which they mostly lie
+    tags: bool = False  # whether the labels are sets of tags
+    separator: str | None = None  # between them
+    tag_columns: list[str] = field(default_factory=list)  # if each has a column
     fitted: "TableFormat | None" = None  # how the training table was read
 
     def __post_init__(self) -> None:
@@ -55,7 +58,12 @@ class TableFormat:
     def after(self, fitted: "TableFormat") -> "TableFormat":
         "These flags, for a file that follows the training table."
         marks, encoding = [*fitted.unlabelled, *self.unlabelled], self.encoding or fitted.encoding
-        return replace(self, encoding=encoding, unlabelled=marks, quantities=fitted.quantities, fitted=fitted)
+        return replace(self, encoding=encoding, unlabelled=marks, fitted=fitted).labelled_like(fitted)
+
+    def labelled_like(self, other: "TableFormat") -> "TableFormat":
+        "With labels of the same kind and form as another's."
+        names = ("quantities", "tags", "separator", "tag_columns")
+        return replace(self, **{name: getattr(other, name) for name in names})
 
     def beside(self, data: "TableFormat | None") -> "TableFormat":
         "These flags, for a file that goes with the data. It need not have the data's sheet."

@@ -62,6 +62,10 @@ class Constants:
     learning_rate: float = 0.2  # of the trees
     least_curvature: float = 0.05  # keeps a leaf of confident rows from a huge step
 
+    # Tags
+    flip_spreads: tuple[float, float] = (0.5, 1.0)  # in log-odds, of a tag's rates of dropping and adding
+    size_spread: float = 3.0  # of the weight of an empty set, or of one tag; enough to rule either out
+
     # Numbers as labels
     folds: int = 5  # each model learns from four fifths of the rows
     value_rounds: int = 6  # at most; gross errors lose their weight within three or four

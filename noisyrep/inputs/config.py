@@ -19,7 +19,8 @@ _PATH = "frozen keeps the encoder as it is; finetune and scratch train a network
 _MODEL = "From 'noisyrep list models', timm, torchvision or the Hub. [default: from the data]"
 _METHOD = "From 'noisyrep list methods'. [default: ce, on corrected labels if pretrained]"
 _WIDTH = "Multiplies the channels of a network from scratch. [default: 1]"
-_TASK = "classification, or regression if the labels are quantities."
+_TASK = "classification; regression for quantities; multilabel for sets of tags."
+_SEPARATOR = "Between tags. With '', each label is one class. [default: the first of ; | , found]"
 _GROUP = "Equal for examples that belong together, such as a customer's."
 _UNLABELLED = "A label that stands for none. May be repeated. With '', all are classes."
 _ENCODING = "Of text that is not Unicode, such as cp1250. [default: cp1252]"
@@ -57,6 +58,7 @@ class FitConfig:
     down_sample: bool = _setting(False, None, "Fit the classifier on equally many examples of each label.")
     augment: bool = _setting(False, None, "On the frozen path, train on freshly augmented images.")
     task: str = _setting("classification", "NAME", _TASK)
+    label_separator: str | None = _setting(None, "';'", _SEPARATOR)
     device: str | None = _setting(None, "D", "cpu, cuda or cuda:N. [default: the best present]")
     seed: int = _setting(0, "N", "The same seed gives the same result.")
     ignore_column: Sequence[str] = _setting((), "NAME", "A column that is no feature. May be repeated.")

@@ -133,15 +133,17 @@ def read_dataset(
     config: FitConfig,
     quantities: bool = False,  # whether the labels are numbers
     earlier: pd.DataFrame | None = None,  # the training examples of the run that this one replaces
+    tags: bool = False,  # whether the labels are sets of tags
 ) -> Dataset:
     "Read and check the files of a fit."
     labels, id_column, names = config.labels, config.id_column, list(config.label_column)
     flags = table_flags(config.encoding, config.sheet, config.decimal, config.date_order, config.unlabelled)
     flags, trusted = replace(flags, quantities=quantities), as_paths(config.trusted, "trusted")
+    flags = replace(flags, tags=True, separator=config.label_separator) if tags else flags
     data, test = _unsplit(config.data, config.test, labels, id_column, flags)
     train, votes = read_annotated(data, labels, id_column, names, flags)
     _check_columns_found(train, config, written := train.format or flags, input_name(data))
-    later = flags.beside(written)
+    later = flags.beside(written).labelled_like(written) if tags else flags.beside(written)
     held = None if test is None else _read_test(test, labels, train, id_column, names, later)
     hashes = None if earlier is None else earlier.hash
     reviews = read_reviews(trusted, train, held, id_column, later, earlier=hashes)

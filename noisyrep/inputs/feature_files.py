@@ -123,6 +123,9 @@ def read_feature_file(path: Path) -> Examples:
     if newer:
         raise InputError(f"{path} was written by a newer noisyrep. Upgrade noisyrep.")
     examples = from_array(arrays["features"], str(path))
+    marks = arrays.get("labels", np.zeros(0))  # a column for each tag, whose name is its number
+    if marks.ndim == 2 and marks.shape[1] > 1 and np.isin(marks, (0, 1)).all() and (marks.sum(1) > 1).any():
+        arrays["labels"] = np.array([str(np.flatnonzero(row).tolist()) for row in marks])
     for name in ("ids", "labels"):
         if name in arrays and arrays[name].shape not in ((len(examples.ids),), (len(examples.ids), 1)):
             raise InputError(

@@ -27,7 +27,7 @@ def _group_names(dataset: Dataset, name: str, id_column: str) -> np.ndarray | No
     if train.kind == "table" and (own := find_column(train.content, name)):
         train.left_out[own] = "group"
         return train.content[own].to_numpy(object)
-    how = TableFormat(unlabelled=[]).after(dataset.format)
+    how = replace(TableFormat(unlabelled=[]).after(dataset.format), tags=False)
     for source in (labels, data):
         if (
             source is not None
@@ -58,5 +58,5 @@ def with_groups(data: Dataset, name: str | None, id_column: str) -> Dataset:
     if (names := _group_names(data, name, id_column)) is None:
         raise InputError(f"Neither the data nor its label file has a column {name!r}. Check --group-column.")
     text = as_text(pd.Series(names.tolist(), dtype=object))
-    classes = None if data.format.quantities else pd.factorize(data.train.labels)[0]
+    classes = None if data.format.quantities or data.format.tags else pd.factorize(data.train.labels)[0]
     return replace(data, groups=as_groups(text.where(present(text)), len(data.train.ids), classes))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from ..data.tag_tables import gathered_tags, with_tags
 
 from ..base.errors import InputError, some
 from ..base.progress import warn
@@ -75,14 +76,21 @@ def _from_label_file(
     path: Path, examples: Examples, id_column: str, label_columns: Sequence[str], how: TableFormat
 ) -> tuple[Examples, Votes | None]:
     require_distinct(ids := examples.ids)
-    table = with_label_column(read_table(path, (id_column, *label_columns), how), label_columns[0])
+    table = read_table(path, (id_column, *label_columns, *how.tag_columns), how)
+    table = with_label_column(with_tags(table, label_columns[0], id_column), label_columns[0])
     labels, ids_in = label_column_of(table, label_columns[0]), id_column_of(table, examples, id_column)
     rows = rows_named(table, ids_in, examples)
     report_unmatched(path, as_text(table.cells[ids_in]), rows < 0, examples)
+    if how.tags:
+        examples = replace(examples, label_format=replace(table.format, fitted=None))
     if voting := voting_columns(table.cells, ids_in, label_columns):
         return examples, read_votes(table, rows, ids, label_columns, voting[-1])
     notation = Notation(replace(table, cells=table.cells.drop(columns=ids_in)))
     found = labels_in(labels, notation)
+    if how.tags:
+        return replace(
+            examples, labels=gathered_tags(rows, found, len(ids), table.format.separator or ";")
+        ), None
     written = label_format(labels, found, notation)
     return replace(examples, labels=_agreed(rows, found, ids, path), label_format=written), None
 
@@ -97,7 +105,12 @@ def read_annotated(
 ) -> tuple[Examples, Votes | None]:  # the examples carry the plurality's labels
     "Read any kind of data, with the votes of its annotators if it names any."
     columns, votes = list({plain_name(name): name for name in label_columns}.values()), None
-    table = data if isinstance(data, Table) else data_table(data, (id_column, *columns), how)
+    if how.tags and len(columns) > 1:  # they are tags, and not annotators
+        how, columns = replace(how, tag_columns=columns), ["label"]
+    table = (
+        data if isinstance(data, Table) else data_table(data, (id_column, *columns, *how.tag_columns), how)
+    )
+    table = table and with_tags(table, columns[0], None if labels or how.fitted else id_column)
     if table and not annotators:
         examples = from_table(table, id_column, columns[0])
     elif table and labels is None:
@@ -123,6 +136,8 @@ def voters_of(data: Data, id_column: str, label_columns: Sequence[str], how: Tab
     "The label columns of further data, which may have only some of the annotators, or a plain `label`."
     if len(label_columns) == 1:
         return [*label_columns]
+    if how.tags:
+        return ["label"]
     own = data_table(data, (id_column, "label", *label_columns), how)
     if not own or ("label" not in label_columns and find_column(own.cells, "label")):
         return ["label"]

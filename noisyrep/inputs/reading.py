@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from ..data.tag_labels import NO_LABEL, read_tags
+from ..data.tag_tables import with_tags
 from PIL import Image
 
 from ..base.errors import InputError, some
@@ -107,12 +109,16 @@ def read_examples(
 ) -> Examples:
     "Read any kind of data, with the labels that it has."
     if table := data_table(data, (id_column, label_column), how):
-        return from_table(table, id_column, label_column)
+        return from_table(with_tags(table, label_column), id_column, label_column)
     if not isinstance(data, str | os.PathLike):
         return _from_memory(data)
     path = Path(data).expanduser()
     examples = from_folder(path, labelled_elsewhere) if path.is_dir() else _from_path(path)
-    if (how.quantities or how.unlabelled) and not labelled_elsewhere:
+    if how.tags and not labelled_elsewhere:
+        written = pd.Series(examples.labels, dtype=object)  # a file outside all folders has no label
+        examples.labels, separator = read_tags(written.fillna(NO_LABEL) if path.is_dir() else written, how)
+        examples.label_format = replace(how, separator=separator, fitted=None)
+    elif (how.quantities or how.unlabelled) and not labelled_elsewhere:
         stored = path.suffix.lower() == ".npz"  # by a program, and so with decimal points
         table = Table.of(
             pd.DataFrame({"label": examples.labels}), path, replace(how, decimal=".") if stored else how

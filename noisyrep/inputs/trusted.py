@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from ..data.tag_tables import trusted_tags
 
 from ..base.errors import InputError, some
 from ..base.progress import warn
@@ -93,7 +94,7 @@ def _matched(
     how: TableFormat,
     shifted: np.ndarray,
 ) -> pd.DataFrame:
-    table, train = read_table(path, (id_column, "id", "label"), how), parts["train"]
+    table, train = trusted_tags(read_table(path, (id_column, "id", "label"), how)), parts["train"]
     reviews = _read_file(table, ids_in := id_column_of(table, train, id_column)).assign(numbered=True)
     asking = np.ones(len(reviews), bool)
     bare = ((reviews.hash == "") & (reviews.split != "test")).to_numpy(bool)

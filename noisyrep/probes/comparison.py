@@ -19,7 +19,7 @@ _PENALTIES = np.logspace(-5, 0, 11)
 
 def ridge_predictions(x: np.ndarray, classes: np.ndarray, new_x: np.ndarray) -> np.ndarray:
     "The probe's class numbers for `new_x`."
-    x, targets = x.astype(float), np.eye(classes.max() + 1)[classes]
+    x, targets = x.astype(float), classes if classes.ndim > 1 else np.eye(classes.max() + 1)[classes]
     probe = RidgeCV(_PENALTIES * (len(x) * x.var(axis=0).sum() or 1)).fit(x, targets)
     return probe.predict(new_x).reshape(len(new_x), -1).argmax(axis=1)
 
@@ -28,16 +28,16 @@ FOLDS, _DEPENDENCE = 5, 2
 
 
 def _hits(x: np.ndarray, classes: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    predicted = np.empty_like(classes)
+    predicted = np.empty(len(classes), int)
     for fold in range(FOLDS):
         held = folds == fold
         predicted[held] = ridge_predictions(x[~held], classes[~held], x[held])
-    return (predicted == classes).astype(float)
+    return (classes[np.arange(len(x)), predicted] if classes.ndim > 1 else predicted == classes).astype(float)
 
 # %% ../../nbs/09_probes/06_comparison.ipynb #bef2ceeb
 def compare_features(
     features: Sequence[np.ndarray],  # an (n, d) matrix for each representation
-    classes: np.ndarray,  # (n,) class numbers
+    classes: np.ndarray,  # (n,) class numbers; or (n, k) with a 1 for each answer that counts as right
     rng: np.random.Generator,
     repeats: int | None = None,
     leaked: Sequence[bool] = (),  # for each, whether it learned these very labels; then it is ranked last

@@ -38,6 +38,7 @@ def charts(summary: dict[str, Any], table: pd.DataFrame) -> dict[str, Any]:
     return {
         "summary": summary,
         "numeric": task.quantities,
+        "tagged": task.tags,
         "expected_errors": round(table.p_wrong[table.flagged].sum()),
         "histogram": np.histogram(table.p_wrong.dropna(), bins=10, range=(0, 1))[0].tolist(),
     } | task.charts(summary, table)

@@ -76,7 +76,7 @@ def make_queue(
         .sort_values("disputed", ascending=False, kind="stable", ignore_index=True)
     )
     queue["source"] = np.where((queue.part == "audit") | (queue.source == "audit"), "audit", "queue")
-    return queue[[*QUEUE_COLUMNS, "other_label", "row", "neighbours"]]
+    return queue.filter([*QUEUE_COLUMNS, "other_label", "row", "neighbours", "doubts"])
 
 # %% ../../nbs/12_review/02_queue.ipynb #ecfcf95f
 _DUPLICATE_COLUMNS = ["group", "split", "id", "row", "given_label", "kind", "conflict", "leak"]

@@ -14,6 +14,7 @@ from importlib.resources import files
 from typing import Any
 
 import pandas as pd
+from ..data.tag_labels import NO_TAGS
 
 from ..data.cells import FORMULA, HARMLESS, as_text
 from ..inputs.previews import byte_size, script_json
@@ -57,6 +58,7 @@ def _items(summary: dict[str, Any], table: pd.DataFrame, queue: pd.DataFrame) ->
                 "sure": None if numeric or pd.isna(row["p_suggested"]) else round(row["p_suggested"], 4),
                 "near": [int(neighbour) for neighbour in row["neighbours"]],
             }
+            item |= {"doubts": [*row["doubts"].items()]} if "doubts" in row else {}
         if said := answers.get((row["split"], row["id"])):
             item["answers"] = said[:8]
         items.append(item)
@@ -143,6 +145,7 @@ def render_report(summary: dict[str, Any], table: pd.DataFrame, review: ReviewQu
         "page": _digest([item["id"] for item in items], earlier),
         "numeric": context["numeric"],
         "classes": [] if context["numeric"] else sorted(summary["classes"], key=natural),
+        "tagging": {"separator": summary["label_separator"], "none": NO_TAGS} if context["tagged"] else None,
         "noiseRate": summary["noise_rate"],
         "header": REVIEW_COLUMNS,
         "guard": {"formula": FORMULA, "number": HARMLESS},

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from ..data.tag_labels import check_not_tags
 
 from ..base.errors import InputError
 from ..data.labels import folded
@@ -149,6 +150,8 @@ class Classification(Task):
 
     def check_labels(self, data: Dataset, config: FitConfig) -> None:
         own = data.reviews.of("train")
+        if config.label_separator is None:
+            check_not_tags(data.train.labels)
         check_class_labels(data.train.labels, own.trusted_label.to_numpy(object), config.label_column[0])
         if config.down_sample:
             warn_of_down_sampling(

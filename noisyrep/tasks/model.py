@@ -88,7 +88,7 @@ def common_fields(problem: Problem) -> dict[str, Any]:
     written = problem.encoder.table_format(problem.data.train) or own
     return {
         "encoder": problem.encoder,
-        "table_format": replace(written, quantities=own.quantities, unlabelled=own.unlabelled),
+        "table_format": replace(written, unlabelled=own.unlabelled).labelled_like(own),
         "id_column": problem.config.id_column,
         "label_column": names[0] if len(names) == 1 else "label",
     }

@@ -13,6 +13,7 @@ from types import UnionType
 from typing import Any, get_args, get_origin
 
 import numpy as np
+from .multilabel import MultiLabel
 
 from ..base.errors import InputError, check_stored
 from ..base.files import read_entry
@@ -24,7 +25,7 @@ from .regression import Regression
 from .task import Task
 
 # %% ../../nbs/11_tasks/60_registry.ipynb #4d9d1e8c
-TASKS: dict[str, Task] = {task.model.task: task for task in (Classification(), Regression())}
+TASKS: dict[str, Task] = {task.model.task: task for task in (Classification(), Regression(), MultiLabel())}
 
 # %% ../../nbs/11_tasks/60_registry.ipynb #5cbd9d86
 def find_task(name: str) -> Task:

@@ -4,7 +4,7 @@
 
 const $ = id => document.getElementById(id);
 const all = selector => [...document.querySelectorAll(selector)];
-const { scopes, page, numeric, classes, noiseRate, header, guard, earlier, items, neighbours } =
+const { scopes, page, numeric, tagging, classes, noiseRate, header, guard, earlier, items, neighbours } =
   JSON.parse($("review-data").textContent);
 const { shown, wide, columns, nColumns } = JSON.parse($("preview-data").textContent);
 const PARTS = new Map([
@@ -22,6 +22,8 @@ const commas = number => number.toLocaleString("en");
 const counted = (number, noun) => `${commas(number)} ${noun}${number === 1 ? "" : "s"}`;
 const percent = share => (share >= 0.995 ? ">99%" : share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
 const folded = text => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase();
+const noun = tagging ? "tag" : "class";
+const namesIn = label => (!label || label === tagging?.none ? [] : tagging ? label.split(tagging.separator) : [label]);
 
 // ---- Decisions
 // Each has a key of its own in localStorage, so that two tabs never overwrite each other's work.
@@ -147,7 +149,7 @@ function passes(item, { part, name, pair } = filter) {
   if (part !== null && item.part !== part) return false;
   if (name === null && pair === null) return true;
   if (item.part === "audit") return false; // a choice among them would no longer be random
-  return name !== null ? item.given === name || item.fix === name : item.given === pair[0] && item.fix === pair[1];
+  return name !== null ? [item.given, item.fix].flatMap(namesIn).includes(name) : item.given === pair[0] && item.fix === pair[1];
 }
 
 // Of the audit, only the answered rows and the next one can be reached.
@@ -181,17 +183,36 @@ function move(by) {
   announce();
 }
 
-function decide(item, decision, label = "") {
+function decide(item, decision, label = "", stay = false) {
   if (!item) return;
   const { id, hash, split, source, key } = item;
   const wasOpen = isOpen(item), reviewer = $("reviewer").value.trim();
   const time = Math.max(Date.now(), ...steps.slice(-1).map(step => step.time + 1));
   steps.push({ item, time, before: decisions.get(key) ?? null });
   write(key, { id, label, source, decision, reviewer, hash, split, given_label: item.given, page, time });
-  current = nextOpen(item) ?? item;
+  current = stay ? item : nextOpen(item) ?? item;
   draw();
   say(`${wasOpen ? "Last" : "Revised"}: ${verdict(item)} (${id})`);
 }
+
+// A toggle is a decision on the whole set, so none is lost by moving on.
+const tagsOn = item => namesIn(decisionOn(item)?.decision === "label" ? decisionOn(item).label : item.given);
+
+function toggle(item, tag) {
+  if (!item || tag === undefined) return;
+  const tags = new Set(tagsOn(item));
+  if (!tags.delete(tag)) tags.add(tag);
+  const isSame = label => label && namesIn(label).length === tags.size && namesIn(label).every(name => tags.has(name));
+  decide(item, "label", [item.given, item.fix].find(isSame) ?? ([...tags].sort().join(tagging.separator) || tagging.none), true);
+}
+
+// Up to ten tags keep their digits throughout. Of more, a card offers those that it is about.
+function tagsOffered(item) {
+  const own = [...namesIn(item.given), ...namesIn(item.fix), ...(item.doubts ?? []).map(([tag]) => tag)];
+  return [...new Set([...(classes.length > 10 ? own : classes), ...tagsOn(item)])];
+}
+
+const digitOf = (tag, place) => (areDigits && /^\d$/.test(tag) ? tag : place < 10 && !areDigits ? String((place + 1) % 10) : undefined);
 
 // When this visit's steps are used up, as after a reload, the latest decisions are taken back in turn.
 function undo() {
@@ -289,6 +310,22 @@ function drawExample(item) {
   ]));
 }
 
+function drawTags(item) {
+  const doubts = new Map(item.doubts ?? []), on = tagsOn(item), given = namesIn(item.given);
+  const focused = [...$("tags").children].indexOf(document.activeElement);
+  $("tags").replaceChildren(...tagsOffered(item).map((tag, place) => {
+    const digit = digitOf(tag, place), key = digit && !areDigits ? [make("kbd", {}, digit), " "] : [];
+    const doubt = doubts.has(tag) ? [" ", make("small", {}, `${percent(doubts.get(tag))} ${given.includes(tag) ? "surplus" : "missing"}`)] : [];
+    const button = make("button", { title: tag, "aria-pressed": on.includes(tag), ...(digit && { "aria-keyshortcuts": digit }) }, ...key, tag, ...doubt);
+    button.addEventListener("click", event => {
+      toggle(item, tag);
+      if (event.detail) focusCurrent(); // after a click, Enter goes on
+    });
+    return button;
+  }));
+  $("tags").children[focused]?.focus();
+}
+
 function drawCard(item, list) {
   const record = decisionOn(item), label = record?.decision === "label" ? record.label : undefined;
   const text = (id, value) => {
@@ -302,6 +339,7 @@ function drawCard(item, list) {
     return element;
   };
   drawExample(item);
+  if (tagging) drawTags(item);
   text("part", PARTS.get(item.part));
   text("position", `· ${commas(list.indexOf(item) + 1)} of ${commas(list.length)}`);
   text("decided", record ? `✓ ${verdict(item)}` : "");
@@ -388,7 +426,7 @@ function draw() {
     button.lastChild.textContent = commas(items.filter(item => passes(item, { ...filter, part }) && isOpen(item)).length);
   }
   if (!numeric) {
-    $("class-filter").textContent = filter.name === null ? "Any class" : `Class: ${filter.name}`;
+    $("class-filter").textContent = filter.name === null ? `Any ${noun}` : `${tagging ? "Tag" : "Class"}: ${filter.name}`;
     $("pair-filter").textContent = filter.pair === null ? "Any pair" : filter.pair.join(" → ");
     $("class-filter").parentNode.classList.toggle("on", filter.name !== null);
     $("pair-filter").parentNode.classList.toggle("on", filter.pair !== null);
@@ -517,6 +555,20 @@ function pickClass(isNew) {
   }, item);
 }
 
+function pickTag(isNew) {
+  const item = current, on = tagsOn(item), named = [...decisions.values()].flatMap(record => namesIn(record.label));
+  const names = new Set([...tagsOffered(item), ...classes, ...named]);
+  const known = [...names].map(tag => ({ text: tag, note: on.includes(tag) ? "remove" : "add", act: () => toggle(item, tag) }));
+  openPicker(isNew ? "Name a new tag" : "Toggle a tag", query => {
+    if (isNew && !query) return { options: [], note: "Type its name, and press Enter." };
+    if (query.includes(tagging.separator)) return { options: [], note: `A tag cannot hold "${tagging.separator}".` };
+    const found = search(known, query), isKnown = found.options[0]?.folded === folded(query);
+    if (!query || isKnown) return found;
+    const fresh = { text: query, note: "new tag", needsChoosing: !isNew, act: () => toggle(item, query) };
+    return { options: isNew ? [fresh, ...found.options] : [...found.options, fresh] };
+  }, item);
+}
+
 function pickNumber() {
   const item = current;
   openPicker("Type the right value", query => {
@@ -539,7 +591,7 @@ function pickFilter(title, field, valuesOf) {
     note: `${commas(count)} open`,
     act: () => setFilter({ ...NO_FILTER, part, [field]: JSON.parse(key) }),
   }));
-  const any = { text: field === "pair" ? "Any pair" : "Any class", act: () => setFilter({ [field]: null }) };
+  const any = { text: field === "pair" ? "Any pair" : `Any ${noun}`, act: () => setFilter({ [field]: null }) };
   openPicker(title, query => search(query ? options : [any, ...options], query));
 }
 
@@ -551,8 +603,8 @@ const perRow = () => getComputedStyle($("grid")).gridTemplateColumns.split(" ").
 const ACTIONS = {
   accept: () => (current?.fix ? decide(current, "label", current.fix) : say("There is no suggestion here. Keep the label, or pick another.")),
   keep: () => (current?.given ? decide(current, "label", current.given) : say("There is no label to keep.")),
-  pick: () => current && (numeric ? pickNumber() : pickClass(false)),
-  create: () => current && !numeric && pickClass(true),
+  pick: () => current && (numeric ? pickNumber() : (tagging ? pickTag : pickClass)(false)),
+  create: () => current && !numeric && (tagging ? pickTag : pickClass)(true),
   drop: () => decide(current, "drop"),
   unsure: () => decide(current, "unsure"),
   undo,
@@ -561,7 +613,7 @@ const ACTIONS = {
   up: () => move(-perRow()),
   down: () => move(perRow()),
   byPart: () => setPart(parts[(parts.indexOf(filter.part) + 1) % parts.length]),
-  byClass: () => numeric || pickFilter("Show one class", "name", item => [item.given, item.fix].filter(Boolean)),
+  byClass: () => numeric || pickFilter(`Show one ${noun}`, "name", item => [...new Set([item.given, item.fix].flatMap(namesIn))]),
   byPair: () => numeric || pickFilter("Show one pair: given → suggested", "pair", item => (item.given && item.fix ? [[item.given, item.fix]] : [])),
   listen: () => all("#stage audio").forEach(audio => (audio.paused ? audio.play() : audio.pause())),
   review: () => show("review"),
@@ -579,7 +631,7 @@ const IN_GRID = new Map([["arrowup", "up"], ["arrowdown", "down"]]);
 
 // Up to ten classes get a digit each, and classes that are digits get their own.
 const areDigits = classes.every(name => /^\d$/.test(name));
-const digits = new Map(classes.length > 10 ? [] : classes.map((name, i) => [areDigits ? name : String((i + 1) % 10), name]));
+const digits = new Map(classes.length > 10 || tagging ? [] : classes.map((name, i) => [areDigits ? name : String((i + 1) % 10), name]));
 
 function onKey(event) {
   if (!items.length || event.altKey || event.isComposing || document.querySelector("dialog[open]")) return;
@@ -594,6 +646,13 @@ function onKey(event) {
   const isForeign = /^\p{L}$/u.test(event.key) && !/\p{Script=Latin}/u.test(event.key);
   const key = (isForeign ? event.code.replace("Key", "") : event.key).toLowerCase();
   if ((event.ctrlKey || event.metaKey) && (event.shiftKey || (key !== "z" && key !== "s"))) return;
+  if (tagging && view === "review" && current && (/^\d$/.test(key) || (key === "enter" && !event.target.closest("button, a")))) {
+    event.preventDefault();
+    if (event.repeat) return;
+    if (key !== "enter") return toggle(current, tagsOffered(current).find((tag, place) => digitOf(tag, place) === key));
+    goTo(nextOpen(current) ?? current);
+    return announce();
+  }
   const action = ANYWHERE.get(key) ?? (view !== "summary" && IN_QUEUE.get(key)) ?? (view === "overview" && IN_GRID.get(key));
   if (!action && (view === "summary" || !digits.has(key))) return;
   event.preventDefault();
