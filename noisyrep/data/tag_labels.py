@@ -67,9 +67,8 @@ def tag_cells(column: pd.Series, unlabelled: Collection[str] = ()) -> list[list[
         {text: _items(text) for text in said} if all(re.fullmatch(_LIST, own, re.S) for own in said) else {}
     )
     empty = None if lists or any(listed) or not (said or {"[]", NO_TAGS} & set(texts)) else ""
-    meant = (
-        {text: text for text in said} | lists | {"[]": [], NO_TAGS: []} | ({} if "" in marks else {"": empty})
-    )
+    meant: dict[str, Any] = {text: text for text in said} | lists
+    meant |= {"[]": [], NO_TAGS: [], "": None if "" in marks else empty}
     return [
         [*map(cell_text, cell)] if own else meant.get(text)
         for cell, own, text in zip(cells, listed, texts, strict=True)
@@ -130,7 +129,7 @@ def check_not_tags(labels: np.ndarray) -> None:
     spaced = [] if len(spaced := combinations(names, " ")) < max(3, len(names) / 3) else spaced
     if found or spaced:
         said = (
-            f"Labels such as {some(map(repr, found or spaced), 3)} look like lists of tags. If they are, add "
+            f"Labels such as {some(found or spaced, 3)} look like lists of tags. If they are, add "
             "--task multilabel. If each is one class, pass --label-separator ''."
         )
         if len(found) > 2:

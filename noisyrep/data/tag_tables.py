@@ -17,7 +17,7 @@ import pandas as pd
 from ..base.errors import InputError, some
 from ..base.progress import warn
 from .cells import as_text, find_column
-from .labels import as_floats, folded, one_hot_columns
+from .labels import as_floats, folded
 from .notation import GAPS
 from .tables import Table, TableFormat
 from noisyrep.data.tag_labels import (
@@ -57,6 +57,19 @@ def _from_columns(table: Table, names: Sequence[str]) -> pd.Series:
     )
 
 # %% ../../nbs/03_data/15_tag_tables.ipynb #3df05cbd
+def _marked_columns(cells: pd.DataFrame, id_column: str) -> list[str]:
+    names, ids_in = [], find_column(cells, id_column)
+    for name in (name for name in cells if name != ids_in):
+        text = as_text(cells[name]).str.lower()
+        if len(text := text[text != ""]) and text.isin([*_YES, *_NO]).mean() > 0.5:
+            names.append(name)
+        elif len(text) and (
+            np.isfinite(as_floats(text[:200])).mean() > 0.5 or 1 < text.nunique() <= len(text) / 2
+        ):
+            return []
+    return names if len(names) > 1 else []
+
+# %% ../../nbs/03_data/15_tag_tables.ipynb #4705e33b
 def _tag_columns(table: Table, label_column: str, id_column: str | None) -> list[str]:
     cells, wanted = table.cells, table.format.tag_columns
     found = [own for name in wanted if (own := find_column(cells, name))]
@@ -66,13 +79,7 @@ def _tag_columns(table: Table, label_column: str, id_column: str | None) -> list
         return []
     if found and (absent := [name for name in wanted if not find_column(cells, name)]):
         raise InputError(f"{table.path} has no column for the tags {some(absent)}. Check --label-column.")
-    if wanted or id_column is None:
-        return found
-    names = one_hot_columns(rest := cells.drop(columns=[*filter(None, [find_column(cells, id_column)])]))
-    numbers = (
-        np.isfinite(as_floats(as_text(own[:200]))).mean() > 0.5 for _, own in rest.drop(columns=names).items()
-    )
-    return [] if any(numbers) else names
+    return found if wanted or id_column is None else _marked_columns(cells, id_column)
 
 # %% ../../nbs/03_data/15_tag_tables.ipynb #40028efe
 def with_tags(

@@ -6,6 +6,7 @@
 __all__ = ['TagFindings', 'RobustMultiLabelClassifier']
 
 # %% ../../nbs/08_heads/56_multilabel_classifier.ipynb #c09bec30
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -51,6 +52,8 @@ class TagFindings(Versioned):
         self._head, self.choices_ = fitted.head, fitted.chosen
         disputed, units = (found.predicted != given).any(axis=0), fitted.chosen["n_units"]
         known = noise_range(found.p_wrong, disputed, labels.checked, audit, informative, units=units)
+        if known.basis == "model" and not fitted.chosen["clear_noise"]:
+            known = replace(known, low=float(np.nanmean(found.p_wrong * labels.checked)))
         self.noise_range_, self.noise_basis_ = (known.low, known.high), known.basis
         scored = labels.labelled & (labels.checked | informative)
         counted = scored if informative else scored & audit & (known.basis == "audit")

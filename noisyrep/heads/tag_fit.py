@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ..base.device import cores
@@ -53,26 +54,36 @@ def _prepare(
     rows = order[sampling_order(classes[order], rng)]
     rows = rows[: min(CONSTANTS.most_rows, CONSTANTS.most_cells // (4 * len(labels.given)))]
     count = 10 if len(rows) <= CONSTANTS.small_rows else CONSTANTS.folds
-    folds = stratified_folds((own := classes[rows]).given, own.groups, count, rng)
+    own = classes[rows]
+    units = np.arange(len(rows)) if own.groups is None else pd.factorize(own.groups)[0]
+    folds = stratified_folds(own.given, units, count, rng)
     if not folds.any():
         raise InputError("All labelled rows are one sample or one group. At least two are needed.")
     choice = choose_features(x[rows[: CONSTANTS.sample_rows]], own[: CONSTANTS.sample_rows], folds, each)
     features = fit_feature_map(x[rows[: CONSTANTS.search_rows]], choice.standardise, choice.gamma)[0]
     most = max(CONSTANTS.search_rows, 2 * CONSTANTS.most_cells // features.projection.shape[1])
-    units = len(rows) if own.groups is None else len(np.unique(own.groups))
-    return rows[:most], features, folds[:most], units
+    return rows[:most], features, folds[:most], int(units.max()) + 1
 
 # %% ../../nbs/08_heads/55_tag_fit.ipynb #ad09112d
 def _trained(blank: TagScorer, start: TagNoise) -> tuple[TagScorer, TagNoise]:
     return cross_fitted_em(blank.retrained(start), start, CONSTANTS.rounds)
 
+# %% ../../nbs/08_heads/55_tag_fit.ipynb #d7b8fed2
+def _beats_rivals(scorer: TagScorer, noise: TagNoise) -> tuple[bool, bool]:
+    blank, values, free = 0 * scorer.held_out, noise.values.copy(), noise.free.copy()
+    blind = first_noise(noise.labels).refitted(blank).refitted(blank).refitted(blank)
+    values[3:5], free[3:5] = -SURE, False
+    quiet = TagNoise(noise.labels, values, free).refitted(scorer.held_out)
+    own = noise.log_likelihood - CONSTANTS.least_evidence / len(scorer.z)
+    return clearly_better(own, blind.log_likelihood), clearly_better(own, quiet.log_likelihood, errors=1)
+
 # %% ../../nbs/08_heads/55_tag_fit.ipynb #7493b225
 def _fit_sample(
     blank: TagScorer, features: FeatureMap, labels: TagLabels, believe: bool
-) -> tuple[TagPredictor, TagScores, bool]:
-    scorer, noise = _trained(blank, start := first_noise(labels, believe))
-    blind = start.refitted(blank.held_out).log_likelihood
-    if not believe and not clearly_better(noise.log_likelihood, blind):
+) -> tuple[TagPredictor, TagScores, dict[str, Any]]:
+    scorer, noise = _trained(blank, first_noise(labels, believe))
+    informative, noisy = (False, False) if believe else _beats_rivals(scorer, noise)
+    if not (believe or informative):
         return _fit_sample(blank, features, labels, True)
     scores = (noise.beta * scorer.held_out + noise.offset).clip(-SURE, SURE).astype(np.float64)
     odds = given_the_others(scores, tag_evidence(labels.given, noise.flips), noise.sizes)
@@ -83,7 +94,8 @@ def _fit_sample(
     judged = (np.minimum(counts, len(blank.z) - counts) >= CONSTANTS.fewest_examples) & (not believe)
     linear = replace(features, projection=features.projection @ scorer.averaged(noise).T)
     head = TagPredictor(linear, noise.sizes, noise.flips, pairs, judged)
-    return head, head.judge(scores, labels, paired), bool(judged.any())
+    chosen = {"informative": bool(judged.any()), "clear_noise": noisy, "pairs": bool(pairs.weights.any())}
+    return head, head.judge(scores, labels, paired), chosen
 
 # %% ../../nbs/08_heads/55_tag_fit.ipynb #05cafd44
 @dataclass(frozen=True)
@@ -112,12 +124,11 @@ def fit_tags(
         others = np.setdiff1d(np.arange(len(x)), rows)
 
         def fitted(own: TagLabels, believe: bool) -> FittedTags:
-            head, found, informative = _fit_sample(blank, features, own[rows], believe)
+            head, found, chosen = _fit_sample(blank, features, own[rows], believe)
             rest = [head.judge_new(x[part], own[part]) for part in blocks(others, x.shape[1])]
-            chosen = {"informative": informative, "radial_features": bool(len(features.landmarks))}
-            sizes = {"n_fitted": len(rows), "n_units": units}
+            chosen |= {"radial_features": bool(len(features.landmarks)), "n_fitted": len(rows)}
             found = TagScores.joined([found, *rest], np.argsort(np.r_[rows, others]))
-            return FittedTags(head, found, chosen | {"pairs": bool(head.pairs.weights.any())} | sizes)
+            return FittedTags(head, found, chosen | {"n_units": units})
 
         plain = fitted(replace(labels, trusted=0 * labels.trusted), True) if compare else None
         return replace(fitted(labels, False), plain=plain)

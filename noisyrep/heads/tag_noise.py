@@ -117,7 +117,7 @@ def _likeliest(start: TagNoise, held_out: np.ndarray) -> TagNoise:
     mean, counts = held_out.mean(axis=1), there.sum(axis=1)
     spreads = np.r_[1, CONSTANTS.size_spread, CONSTANTS.size_spread, np.inf, np.inf]
     precision = np.r_[spreads, np.repeat([10, *CONSTANTS.flip_spreads], k)] ** -2.0
-    right, wrong = CONSTANTS.clean_rows, 0.1  # imaginary labels; the wrong ones keep a rate above zero
+    right, wrong = CONSTANTS.clean_rows + k, 0.1  # imaginary labels; the wrong ones keep a rate above zero
 
     def centred(values: np.ndarray, sign: int) -> np.ndarray:
         "Offsets around the mean score do not have to move with the temperature."

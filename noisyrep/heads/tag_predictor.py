@@ -7,14 +7,14 @@ __all__ = ['TagScores', 'TagPredictor']
 
 # %% ../../nbs/08_heads/54_tag_predictor.ipynb #1c2b9aaa
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from .feature_map import FeatureMap
 from .numerics import blocks
-from .tag_noise import SURE, TagLabels, tag_evidence
+from .tag_noise import SURE, TagLabels, TagNoise, tag_evidence
 from .tag_pairs import TagPairs
 from .tag_sets import TagSets, given_the_others, likely_tags
 
@@ -27,6 +27,7 @@ class TagScores:
     p_wrong: np.ndarray  # (n,) that any tag is missing or surplus; NaN for a row without a label
     suggested: np.ndarray  # (k, n) the given tags, unless they are probably wrong
     p_suggested: np.ndarray  # (n,) the chance that exactly these are the true ones
+    other: np.ndarray  # (k, n) the likeliest tags other than the given ones
     predicted: np.ndarray  # (k, n) from the features alone
 
     @classmethod
@@ -47,9 +48,10 @@ def _scores(
     p_wrong = np.where(labels.labelled, 1 - chance_of(given), np.nan)
     likely = np.where(labels.checked, labels.best, likely_tags(p_true, posterior.by_size[0]))
     weakest = np.arange(len(given))[:, None] == (np.abs(given - p_true) * judged).argmax(axis=0)
-    likely ^= weakest & (likely == given).all(axis=0) & labels.labelled
-    suggested = np.where(p_wrong <= 0.5, given, likely)
-    return TagScores(p_true.astype(np.float32), p_wrong, suggested, chance_of(suggested), predicted)
+    changed = likely_tags(np.where(weakest, ~given, p_true), posterior.by_size[0])
+    other = np.where((likely == given).all(axis=0) & labels.labelled, changed, likely)
+    suggested = np.where(p_wrong <= 0.5, given, other)
+    return TagScores(p_true.astype(np.float32), p_wrong, suggested, chance_of(suggested), other, predicted)
 
 # %% ../../nbs/08_heads/54_tag_predictor.ipynb #61034045
 @dataclass(frozen=True)
@@ -83,6 +85,15 @@ class TagPredictor:
         p_true = np.where(labels.labelled, p_true, prior.marginals.clip(0, 1))
         predicted = likely_tags(prior.marginals, prior.by_size[0])
         return _scores(p_true, posterior, labels, predicted, self.judged[:, None])
+
+    def with_rates_of(self, x: np.ndarray, labels: TagLabels) -> "TagPredictor":
+        "With more or less noise, as the labels of other rows show it. Test data is often much cleaner."
+        common, k = (odds := logit(self.flips)).mean(axis=1, keepdims=True), len(self.judged)
+        values = np.r_[0, self.sizes, common[:, 0], np.zeros(k), (odds - common).ravel()]
+        noise = TagNoise(labels, values, np.isin(np.arange(len(values)), (3, 4)))
+        shift = noise.refitted(self.scores(x)).values[3:5, None] - common
+        pairs = replace(self.pairs, flips=expit(logit(self.pairs.flips) + shift))
+        return replace(self, flips=expit(odds + shift), pairs=pairs)
 
     def judge_new(self, x: np.ndarray, labels: TagLabels) -> TagScores:
         "The same for the features of rows that it never saw, a block at a time."

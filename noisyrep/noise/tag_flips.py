@@ -27,4 +27,5 @@ def tag_noise(
         raise InputError("tags must hold 0 and 1, with a row for each example and a column for each tag.")
     rates = np.where(true, as_rate(dropped, "dropped"), as_rate(added, "added"))
     flips = stream(seed, "tags").random(true.shape) < rates
-    return NoisyLabels(true.astype(bool) ^ flips, flips.any(axis=1), flips.any(axis=1))
+    changed = flips.sum(axis=1) > 0
+    return NoisyLabels(true.astype(bool) ^ flips, changed, changed)

@@ -129,7 +129,8 @@ def _test_rows(model: TagModel, test: Part) -> tuple[pd.DataFrame, dict[str, Any
     stated = np.where(reviews.decision == "label", test.trusted, test.given)
     stated, truth = known_tags(stated, *how, "test examples")
     labels = TagLabels.of(given := tag_matrix(test.given, *how), tag_matrix(test.trusted, *how))
-    found, informative = model.head.judge_new(test.x, labels), model.head.judged.any()
+    head, informative = model.head.with_rates_of(test.x, labels), model.head.judged.any()
+    found = head.judge_new(test.x, labels)
     rows = tag_rows(reviews, found, np.abs(given - found.p_true.T) + (0 if informative else np.nan), model)
     scored = (~np.isnan(truth[:, 0]) & (reviews.decision != "drop") & ~reviews.copied).to_numpy(bool)
     rows["truth"] = pd.Series(np.where(scored, stated, np.array(None)), dtype=object)
@@ -157,14 +158,14 @@ def _evidence(
     )
     if problem.test and test is not None and len(known := test.dropna(subset="truth")):
         truth, own = (known[name].to_numpy(object) for name in ("truth", "predicted"))
-        rival = plain and tag_labels(plain.head(problem.test.x[known.index])[0] > 0.5, *how)
+        rival = tag_labels(plain.head(problem.test.x[known.index])[1], *how) if plain else None
         return tag_evidence_of(
             rows, TagTrial("test", truth, own, rival, about, 0, model.separator), own != truth
         )
     if not answered.any():
         return tag_evidence_of(rows, None, None)
     truth, own = (rows[name][answered].to_numpy(object) for name in ("trusted_label", "predicted"))
-    rival = plain and tag_labels(plain.found.predicted.T[answered], *how)
+    rival = tag_labels(plain.found.predicted.T[answered], *how) if plain else None
     about += " Each audit example is predicted by a model that never saw its labels."
     trial = TagTrial("audit", truth, own, rival, about, int(unsure.sum()), model.separator)
     return tag_evidence_of(rows, trial, None)

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..data.tag_labels import count_tags, tag_labels, tag_matrix
-from .tag_model import TagModel
 from sklearn.metrics import average_precision_score
 
+from ..data.tag_labels import count_tags, tag_labels, tag_matrix
 from ..heads.intervals import share
 from ..heads.multilabel_classifier import TagFindings
 from ..heads.tag_predictor import TagScores
 from .evidence import Trial, evidence
+from .tag_model import TagModel
 
 # %% ../../nbs/11_tasks/48_tag_findings.ipynb #0795642f
 LEAST_DOUBT = 0.02  # a tag with less is not listed
@@ -37,15 +37,13 @@ def tag_rows(reviews: pd.DataFrame, found: TagScores, doubts: np.ndarray, model:
         {model.tags[tag]: round(p, 3) for tag, p in zip(tags, chances, strict=True) if p >= LEAST_DOUBT}
         for tags, chances in zip(first.tolist(), np.take_along_axis(doubts, first, 1).tolist(), strict=True)
     ]
-    runner_up = found.suggested.copy()
-    runner_up[first[:, 0], np.arange(len(first))] ^= True
     return reviews.assign(
         suggested_label=labels(found.suggested),
         p_wrong=np.where(scored, found.p_wrong, np.nan),
         p_suggested=np.where(scored | np.isnan(found.p_wrong), found.p_suggested, np.nan),
         flagged=scored & (found.p_wrong > 0.5),
         predicted=labels(found.predicted),
-        other_label=labels(runner_up).where(scored, None),
+        other_label=labels(found.other).where(scored, None),
         doubts=listed,
     )
 

@@ -13,6 +13,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+
+from ..base.errors import some
+from ..base.progress import warn
 from noisyrep.data.tag_labels import (
     NO_LABEL,
     NO_TAGS,
@@ -22,9 +25,6 @@ from noisyrep.data.tag_labels import (
     tag_matrix,
     written_tags,
 )
-
-from ..base.errors import some
-from ..base.progress import warn
 from ..heads.feature_map import FeatureMap
 from ..heads.numerics import blocks
 from ..heads.tag_noise import SURE, TagLabels

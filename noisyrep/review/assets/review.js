@@ -346,8 +346,9 @@ function drawCard(item, list) {
   text("name", `id ${item.id}`);
   $("name").title = item.id;
   text("opinion", opinion(item));
-  text("given", item.given ?? "none");
-  text("fix", item.fix ?? (item.part === "audit" ? "hidden" : "none"));
+  const spaced = label => (tagging && namesIn(label).join(", ")) || label;
+  text("given", spaced(item.given) ?? "none");
+  text("fix", spaced(item.fix) ?? (item.part === "audit" ? "hidden" : "none"));
   text("fix-kind", item.agrees ? "Take the runner-up" : "Accept the suggestion");
   $("answers").hidden = !item.answers;
   const answers = (item.answers ?? []).map(({ reviewer, answer }) => `${reviewer || "unnamed"}: ${answer}`);
