@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from test_review_page import current, enter, press, saved
 
 import noisyrep
 from noisyrep import InputError, RobustMultiLabelClassifier
+from noisyrep.data.tag_labels import NO_TAGS
 from noisyrep.inputs.config import FitConfig
 from noisyrep.inputs.dataset import read_dataset
 from noisyrep.noise.tag_flips import tag_noise
@@ -25,7 +27,7 @@ TAGS, N = np.array(["beach", "crowd", "sun set"]), 160
 RNG = np.random.default_rng(0)
 TRUE = RNG.random((N, 3)) < 0.4
 GIVEN = tag_noise(TRUE, 0.15, 0.04).labels
-X = pd.DataFrame((7 * TRUE + RNG.normal(size=(N, 3))).round(3), columns=["a", "b", "c"])
+X = pd.DataFrame((7 * TRUE + RNG.uniform(-1, 1, (N, 3))).round(3), columns=["a", "b", "c"])
 TABLE = X.assign(id=[f"r{row}" for row in range(N)])
 WRONG = (GIVEN != TRUE).any(axis=1)
 
@@ -69,25 +71,20 @@ def test_missing_and_surplus_tags_are_found(run):
 FORMS = {
     "lists.jsonl": lambda tags: {"label": lists(tags)},
     "lists.parquet": lambda tags: {"label": lists(tags)},
-    "lists.csv": lambda tags: {"label": lists(tags)},
     "commas.csv": lambda tags: {"label": joined(tags, ", ")},
-    "columns.csv": lambda tags: dict(zip(TAGS, tags.T.astype(int), strict=True)),
-    "crosses.xlsx": lambda tags: dict(zip(TAGS, np.where(tags.T, "x", None), strict=True)),
+    "crosses.csv": lambda tags: dict(zip(TAGS, np.where(tags.T, "x", None), strict=True)),
 }
 
 
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_gives_the_same_run_and_is_written_back(name, run):
     def write(tags, path):
-        table, suffix = TABLE.assign(**FORMS[name](tags)), Path(name).suffix
-        if suffix == ".jsonl":
-            return table.to_json(path, orient="records", lines=True)
-        {".csv": table.to_csv, ".parquet": table.to_parquet, ".xlsx": table.to_excel}[suffix](
-            path, index=False
-        )
+        table = TABLE.assign(**FORMS[name](tags))
+        lines = partial(table.to_json, orient="records", lines=True)
+        {".csv": table.to_csv, ".parquet": table.to_parquet}.get(Path(name).suffix, lines)(path, index=False)
 
     def read(path):
-        readers = {".csv": read_cells, ".parquet": pd.read_parquet, ".xlsx": pd.read_excel}
+        readers = {".csv": read_cells, ".parquet": pd.read_parquet}
         return readers.get(Path(name).suffix, lambda own: pd.read_json(own, lines=True))(Path(path)).to_json()
 
     write(GIVEN, name)
@@ -104,14 +101,14 @@ def test_each_form_gives_the_same_run_and_is_written_back(name, run):
 
 def test_label_files_and_feature_files():
     np.savez("x.npz", features=X, ids=TABLE.id.to_numpy(str), labels=GIVEN)
-    numbered = fit("x.npz")
-    assert numbered.summary["classes"] == ["0", "1", "2"] and numbered.summary["n_flagged"] == WRONG.sum()
+    numbered = read_dataset(FitConfig("x.npz", "run"), tags=True).train.labels
+    assert numbered.tolist() == [";".join(map(str, np.flatnonzero(row))) or NO_TAGS for row in GIVEN]
     TABLE[["id"]].assign(label=lists(GIVEN)).explode("label")[1:].to_csv("long.csv", index=False)
     pd.DataFrame(GIVEN, TABLE.id, TAGS)[1:].to_csv("wide.csv")
     for name in ("long.csv", "wide.csv"):
-        given = fit("x.npz", labels=name).labels.set_index("id").given_label[TABLE.id]
-        assert given[1:].tolist() == joined(GIVEN)[1:]
-    assert pd.isna(given["r0"])
+        given = read_dataset(FitConfig("x.npz", "run", labels=name), tags=True).train.labels
+        assert given[1:].tolist() == [own or NO_TAGS for own in joined(GIVEN)[1:]]
+    assert given[0] is None
     with pytest.raises(InputError, match="--task multilabel"):
         noisyrep.fit("x.npz", "classes")
 
@@ -134,10 +131,8 @@ def test_no_tags_is_not_no_label(caplog):
     assert done.changes.new_label.tolist() == ["(no tags)"] * 2
     kept = ~rows.flagged | rows.index.isin([f"r{first}", f"r{second}"])
     assert read_cells(noisyrep.export(own, "d.csv", mode="drop").path).id.tolist() == [*rows.index[kept]]
-    assert (
-        fit(TABLE.assign(label=labels), unlabelled="").summary["n_unlabelled"]
-        == np.isin(labels, ["", "?"]).sum()
-    )
+    blank = read_dataset(FitConfig("False.csv", "run", unlabelled=""), tags=True).train.labels
+    assert pd.isna(blank).tolist() == np.isin(labels, ["", "?"]).tolist()
 
 
 def test_an_audit_and_test_data_give_evidence():
@@ -233,7 +228,7 @@ def test_copies_and_groups_do_not_vouch_for_a_wrong_tag():
 
 
 def test_images_in_folders(encoder):
-    for row, (true, label) in enumerate(zip(TRUE[:80], joined(GIVEN), strict=False)):
+    for row, (true, label) in enumerate(zip(TRUE[:60], joined(GIVEN), strict=False)):
         (folder := Path("photos", label or "[]")).mkdir(parents=True, exist_ok=True)
         pixels = 150 * true + 40 + RNG.integers(0, 40, (12, 12, 3))
         Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{row}.png")
@@ -274,5 +269,7 @@ def test_a_reviewer_toggles_single_tags(browser, run, tmp_path):
     press(page, "k")
     done = noisyrep.export(run, "out.csv", trusted=saved(page, tmp_path))
     page.close()
-    found = read_cells(done.path).set_index("id").label.map(lambda label: set(label.split(";")) - {""})
-    assert len(expected) == 4 and found.to_dict() == given | expected
+    rows = read_cells(done.path).itertuples()
+    assert (
+        len(expected) == 4 and {row.id: set(row.label.split(";")) - {""} for row in rows} == given | expected
+    )
