@@ -33,6 +33,7 @@ from ..data.cells import write_csv
 from ..data.examples import Location, as_path, as_paths
 from ..data.labels import as_floats
 from ..data.tables import table_flags
+from ..data.tag_labels import written_tags
 from ..inputs.registry import KINDS
 
 # %% ../../nbs/13_app/62_exporting.ipynb #2e1d902c
@@ -182,6 +183,8 @@ def _write_split(
     if source.format.quantities:
         erased = rows.label.notna() & pd.isna(labels := as_floats(labels))
         rows = noted(rows.assign(label=rows.label.mask(erased, None)), erased, "not a number")
+    if source.format.tags:
+        labels = written_tags(labels, source.format.unlabelled)
     write_table(pd.DataFrame({"id": rows.id, model.label_column: labels})[rows.kept], path)
     return rows
 
@@ -303,8 +306,9 @@ def export(
             output.seal(draft / target.name)
         return Exported(target)
     source = Source.of(run, moved, table_flags(encoding, sheet, decimal, date_order))
-    if folder and run._task.quantities:
-        raise InputError(f"Numbers have no folders, so the run exports a table. Use --out {named}.csv.")
+    if folder and (run._task.quantities or run._task.tags):
+        what = "Tags" if run._task.tags else "Numbers"
+        raise InputError(f"{what} have no folders, so the run exports a table. Use --out {named}.csv.")
     if folder and not KINDS[source.details.kind].suffixes:
         raise InputError(f"The run was not fitted on images, so it exports a table. Use --out {named}.csv.")
     if folder and source.recorded and (source.details.examples.path == "").all():

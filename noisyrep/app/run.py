@@ -22,6 +22,7 @@ from ..data.cells import write_csv
 from ..data.examples import Data, Examples, Location
 from ..data.labels import as_floats
 from ..data.tables import TableFormat, read_table, table_flags
+from ..data.tag_labels import NO_LABEL
 from ..inputs.label_files import read_annotated, voters_of
 from ..inputs.table import TableColumns
 from ..inputs.texts import TextEncoder
@@ -33,9 +34,9 @@ from ..tasks.registry import check_model_features, find_task, open_model
 RUN_FORMAT = 1
 
 # %% ../../nbs/13_app/02_run.ipynb #f153ff61
-def _read_ranked(path: Path, numbers: bool = False) -> pd.DataFrame:
+def _read_ranked(path: Path, numbers: bool = False, no_label: str = "") -> pd.DataFrame:
     table = read_table(path, ["given_label"]).cells.astype(object)
-    table["given_label"] = table.given_label.where(table.given_label != "", None)
+    table["given_label"] = table.given_label.where(table.given_label != no_label, None)
     for name in ("p_wrong", "p_suggested"):
         table[name] = table[name].replace("", np.nan).astype(float)
     for name in {"flagged", "suspect", "outlier"} & set(table):
@@ -74,7 +75,9 @@ class RunFiles:
     @cached_property
     def labels(self) -> pd.DataFrame:
         "The content of `labels.csv`, most suspect first. Ids and classes are text, and values are numbers."
-        return _read_ranked(entry(self.folder, "labels.csv"), self._task.quantities)
+        return _read_ranked(
+            entry(self.folder, "labels.csv"), self._task.quantities, NO_LABEL * self._task.tags
+        )
 
     @cached_property
     def queue(self) -> pd.DataFrame:

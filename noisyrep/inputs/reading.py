@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['from_table']
 
-# %% ../../nbs/10_inputs/60_reading.ipynb #2b53ddb6
+# %% ../../nbs/10_inputs/60_reading.ipynb #d15958c4
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,6 +25,8 @@ from ..data.footers import without_footer
 from ..data.labels import label_format, labels_in, refuse_long, with_label_column
 from ..data.notation import Notation
 from ..data.tables import NO_FLAGS, TABLE_SUFFIXES, Table, TableFormat, read_table
+from ..data.tag_labels import NO_LABEL, read_tags
+from ..data.tag_tables import with_tags
 from .folders import from_folder
 from .paths import FileFinder, path_column
 from .registry import KINDS
@@ -112,13 +114,17 @@ def read_examples(
 ) -> Examples:
     "Read any kind of data, with the labels that it has."
     if table := data_table(data, (id_column, label_column), how):
-        return from_table(table, id_column, label_column)
+        return from_table(with_tags(table, label_column), id_column, label_column)
     if not isinstance(data, str | os.PathLike):
         return _from_memory(data)
     path = Path(data).expanduser()
     examples = from_folder(path, labelled_elsewhere) if path.is_dir() else _from_path(path)
     examples.encoding = how.encoding
-    if (how.quantities or how.unlabelled) and not labelled_elsewhere:
+    if how.tags and not labelled_elsewhere:
+        written = pd.Series(examples.labels, dtype=object)  # a file outside all folders has no label
+        examples.labels, separator = read_tags(written.fillna(NO_LABEL) if path.is_dir() else written, how)
+        examples.label_format = replace(how, separator=separator, fitted=None)
+    elif (how.quantities or how.unlabelled) and not labelled_elsewhere:
         stored = path.suffix.lower() == ".npz"  # by a program, and so with decimal points
         table = Table.of(
             pd.DataFrame({"label": examples.labels}), path, replace(how, decimal=".") if stored else how

@@ -22,6 +22,7 @@ from ..data.ids import id_column_of, report_unmatched, rows_named
 from ..data.labels import as_floats, labels_in
 from ..data.notation import Notation
 from ..data.tables import NO_FLAGS, Table, TableFormat, read_table
+from ..data.tag_tables import trusted_tags
 from .folders import lies_in_test
 from .matching import catalogue, locate, moved_rows, refuse_other_examples
 from .registry import KINDS
@@ -93,7 +94,7 @@ def _matched(
     how: TableFormat,
     shifted: np.ndarray,
 ) -> pd.DataFrame:
-    table, train = read_table(path, (id_column, "id", "label"), how), parts["train"]
+    table, train = trusted_tags(read_table(path, (id_column, "id", "label"), how)), parts["train"]
     reviews = _read_file(table, ids_in := id_column_of(table, train, id_column)).assign(numbered=True)
     asking = np.ones(len(reviews), bool)
     bare = ((reviews.hash == "") & (reviews.split != "test")).to_numpy(bool)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from ..base.errors import InputError
 from ..data.labels import folded
+from ..data.tag_labels import check_not_tags
 from ..heads.constants import CONSTANTS
 from ..heads.familiarity import Familiarity
 from ..heads.noise_range import NoiseRange
@@ -149,6 +150,8 @@ class Classification(Task):
 
     def check_labels(self, data: Dataset, config: FitConfig) -> None:
         own = data.reviews.of("train")
+        if config.label_separator is None:
+            check_not_tags(data.train.labels)
         check_class_labels(data.train.labels, own.trusted_label.to_numpy(object), config.label_column[0])
         if config.down_sample:
             warn_of_down_sampling(

@@ -20,11 +20,12 @@ from ..inputs.model_files import model_damage, read_model_settings
 from ..inputs.trained import TrainedNetwork
 from .classification import Classification
 from .model import Model
+from .multilabel import MultiLabel
 from .regression import Regression
 from .task import Task
 
 # %% ../../nbs/11_tasks/60_registry.ipynb #4d9d1e8c
-TASKS: dict[str, Task] = {task.model.task: task for task in (Classification(), Regression())}
+TASKS: dict[str, Task] = {task.model.task: task for task in (Classification(), Regression(), MultiLabel())}
 
 # %% ../../nbs/11_tasks/60_registry.ipynb #5cbd9d86
 def find_task(name: str) -> Task:
