@@ -220,7 +220,7 @@ def test_inputs_and_other_files_are_spared(run, table, tmp_path):
     for name, options, message in (
         ("taken.csv", {}, "no earlier export wrote"),
         ("clean", {}, "exports a table"),
-        ("clean.json", {}, "cannot be a .json file"),
+        ("clean.npz", {}, "cannot be a .npz file"),
         ("clean.csv", {"mode": "all"}, "Unknown --mode"),
         ("clean.csv", {"min_confidence": 90}, "from 0 to 1"),
         ("clean.csv", {"precision": "int8"}, "applies to a model"),

@@ -14,23 +14,29 @@ from typing import Any
 import pandas as pd
 
 from ..base.errors import InputError, first_line
-from ..base.files import read_json, write_json
+from ..base.files import on_disk, read_json, write_json
+from ..data.archives import local, original
 from ..data.examples import Examples, printable
 from ..inputs.registry import KINDS
 
 # %% ../../nbs/13_app/00_details.ipynb #bbc12942
 def place_of(location: object, run: Path) -> dict[str, str] | None:
     "Where an input lies, if it is a file or a folder."
-    if not isinstance(location, str | os.PathLike) or not (path := Path(location).expanduser()).exists():
+    if not isinstance(location, str | os.PathLike) or not on_disk(
+        path := original(Path(location).expanduser())
+    ):
         return None
+    real = path.resolve()
+    if path.is_file() and real.suffix != path.suffix:  # as in Hugging Face's cache, whose files are links
+        real = path.parent.resolve() / path.name
     same_drive = path.absolute().anchor == run.absolute().anchor
-    relative = os.path.relpath(path.resolve(), run.resolve()) if same_drive else os.path.abspath(path)
+    relative = os.path.relpath(real, run.resolve()) if same_drive else os.path.abspath(path)
     return {"absolute": os.path.abspath(path), "relative": relative}
 
 # %% ../../nbs/13_app/00_details.ipynb #74846c23
 def example_paths(examples: Examples, location: object) -> list[str]:
     "Each example's path from the data's or the table's folder, or else its full path; empty for no file."
-    root = Path(location).expanduser() if isinstance(location, str | os.PathLike) else None
+    root = local(location) if isinstance(location, str | os.PathLike) else None
     root = None if root is None or not root.exists() else root if root.is_dir() else root.parent
 
     def path(file: Path) -> str:
@@ -80,4 +86,4 @@ class Details:
             if place
             else []
         )
-        return next((path for path in options if path.exists()), None)
+        return next(filter(on_disk, map(local, options)), None)

@@ -14,15 +14,17 @@ from .pipeline import private_encoder
 from ..base.outputs import Output
 from ..base.progress import warn
 from ..base.ranks import from_first
+from ..data.archives import unpacking
 from ..data.examples import Data, Location
 from ..data.tables import table_flags
 from ..inputs.encoder import EncoderChoice
 from ..inputs.feature_files import write_features
-from ..inputs.reading import read_examples
+from ..inputs.label_files import read_annotated
 from ..inputs.registry import encoder_for
 from ..inputs.trained import TrainedNetwork
 
 # %% ../../nbs/13_app/43_embedding.ipynb #4807ad68
+@unpacking()
 def embed(
     data: Data,  # images, as a folder, a table of paths or a list; or a table, less its `id` and `label`
     out: Location | None = None,  # an .npz file to write as well, which `fit` and `predict` take
@@ -39,7 +41,9 @@ def embed(
     target = None if out is None else Path(out).expanduser()
     if target:
         from_first(lambda: Output(target, "embedding", [data]).check(".npz"))
-    examples = read_examples(data, how=table_flags(encoding, sheet, decimal, date_order))
+    examples = read_annotated(data, how=table_flags(encoding, sheet, decimal, date_order), annotators=False)[
+        0
+    ]
     chosen = from_first(lambda: encoder_for(examples, EncoderChoice(encoder, image_size, device)))
     if count := from_first(lambda: chosen.seen(examples, device)[0].sum()):
         warn(

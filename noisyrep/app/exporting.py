@@ -9,10 +9,12 @@ from __future__ import annotations
 __all__ = ['export']
 
 # %% ../../nbs/13_app/62_exporting.ipynb #cd20a444
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from pathlib import Path
 
@@ -22,17 +24,21 @@ from filelock import FileLock, Timeout
 from .corrections import MODES, change_log, corrected, current_examples, noted, with_history
 from .details import Details
 from .export_images import class_folders, copy_the_rest, write_images
+from .export_sources import Layout, extent, write_label_file
 from .export_tables import EXPORTED_TABLES, write_table, write_whole_table
 from .onnx_model import onnx_model
 from .present import Source
 from .run import Run
 from ..base.errors import InputError, some
+from ..base.files import on_disk
 from ..base.outputs import Output
 from ..base.progress import warn
+from ..data.archives import ARCHIVES, archive_suffix, copy_around, pack, unpacking
 from ..data.cells import write_csv
-from ..data.examples import Location, as_path, as_paths
+from ..data.examples import Data, Location, as_path, as_paths
 from ..data.labels import as_floats
 from ..data.tables import table_flags
+from ..inputs.embedded import embedded_columns
 from ..inputs.registry import KINDS
 
 # %% ../../nbs/13_app/62_exporting.ipynb #2e1d902c
@@ -42,7 +48,8 @@ def _within(path: Path, place: Path) -> bool:
 # %% ../../nbs/13_app/62_exporting.ipynb #0371989b
 def _read_by(run: Run) -> list[Path]:
     known = filter(None, details.places.values()) if (details := Details.load(run.folder)) else ()
-    return [run.folder.resolve() / place[way] for place in known for way in ("relative", "absolute")]
+    paths = [run.folder.resolve() / place[way] for place in known for way in ("relative", "absolute")]
+    return [own for path in paths for own in on_disk(path) or [path]]
 
 # %% ../../nbs/13_app/62_exporting.ipynb #a25e27c8
 def _spare(target: Path, run: Run, given: Sequence[Path]) -> None:
@@ -122,25 +129,54 @@ def _log_of(out: Path, folder: bool) -> Path:
 class _Job:
     source: Source
     out: Path
-    form: str  # labels, table or images
+    form: str  # labels, table, or images for any folder or archive
     mode: str
     min_confidence: float
 
     @property
     def log(self) -> Path:
-        return _log_of(self.out, self.form == "images")
+        return _log_of(self.out, self.form == "images" and not self.packed)
+
+    @property
+    def packed(self) -> bool:
+        return bool(archive_suffix(self.out))
+
+    @cached_property
+    def layouts(self) -> dict[str, Layout | None]:
+        "For each split, the files that hold its labels, if a folder is written in which they are edited."
+        splits = self.source.details.examples.split.unique() if self.form == "images" else ()
+        return {split: Layout.of(self.source, split, self.packed) for split in splits}
+
+    @cached_property
+    def base(self) -> Path | None:
+        "The folder that the export then mirrors."
+        return extent(own)[0] if (own := self.layouts.get("train")) else self.source.find("given")
+
+    def _lies_within(self, layout: Layout) -> bool:
+        root = extent(train)[1] if (train := self.layouts["train"]) else self.base
+        apart = not train and not self.part_of_root("train")
+        return layout is train or (not apart and bool(root and layout.place.is_relative_to(root)))
 
     def part_of_root(self, split: str) -> str | None:
         "The name of a split's folder, if images are exported from a folder of splits."
         root, place = self.source.find("given"), self.source.find(split)
+        if layout := self.layouts.get(split):
+            return (
+                str(layout.place.relative_to(self.base)) if self.base and self._lies_within(layout) else None
+            )
+        if self.layouts.get("train"):
+            return None
         return place.name if self.form == "images" and root and place and place.parent == root else None
 
     def form_of(self, split: str) -> str:
         "The form in which a split can be written."
         now = self.source.read(split)
-        if self.form == "labels" or (
-            now and (now[1] if self.form == "table" else KINDS[now[0].kind].suffixes)
-        ):
+        part, layout = self.part_of_root(split), self.layouts.get(split)
+        if layout and part:
+            return "layout"
+        beside = layout or (split != "train" and not part and (self.packed or self.layouts.get("train")))
+        files = now and not beside and any(KINDS[now[0].kind].files(now[0]))
+        if self.form == "labels" or (now and (now[1] if self.form == "table" else files)):
             return self.form
         if split == "train":
             raise (
@@ -150,12 +186,13 @@ class _Job:
         return "labels"
 
     def target(self, split: str, form: str) -> Path:
-        if part := self.part_of_root(split):
+        if form != "labels" and (part := self.part_of_root(split)):
             return self.out / part
         if split == "train":
             return self.out
         if self.form == "images":
-            return self.out.with_name(self.out.name + "-test" + ".csv" * (form != "images"))
+            stem = self.out.name[: -len(archive_suffix(self.out)) or None]
+            return self.out.with_name(stem + "-test" + ".csv" * (form != "images"))
         return self.out.with_stem(self.out.stem + "-test")
 
 # %% ../../nbs/13_app/62_exporting.ipynb #d667d9ac
@@ -165,19 +202,28 @@ def _write_split(
     "Write one split, and return its examples with their new ids."
     source, model, split = job.source, job.source.run._model, rows.split.iloc[0]
     place, now = source.find(split), source.read(split)
-    if form == "table" and place and now and (table := now[1]):
-        if (rows.path != "").any() and place.parent.resolve() != job.out.parent:
+    if form == "layout" and (layout := job.layouts[split]) and job.base:
+        return layout.write(rows, job.base, path)
+    if form == "labels" and now and split == "train" and path.suffix.lower() == ".json":
+        file = source.label_file(source.data(split)) if source.run.summary["settings"].get("labels") else None
+        if file and file.suffix.lower() == ".json":
+            return write_label_file(rows, source, file, path)
+    if form == "table" and now and (table := now[1]):
+        if place and (rows.path != "").any() and place.parent.resolve() != job.out.parent:
             warn(f"The table's paths of images count from {place.parent}. Move the export there to use it.")
         elsewhere = split == "train" and bool(source.run.summary["settings"].get("labels"))
-        return write_whole_table(rows, table, path, model.id_column, source.label_columns(place), elsewhere)
+        names = source.label_columns(source.data(split))
+        return write_whole_table(rows, table, path, model.id_column, names, elsewhere)
     unchanged = rows.kept & (rows.label.fillna("") == rows.given_label.fillna(""))
     if not source.format.quantities:
         respelt = unchanged & rows.label.notna() & (rows.label != rows.written)
         rows = noted(
             rows.assign(given_label=rows.written.where(respelt, rows.given_label)), respelt, "spelling"
         )
-    if form == "images" and place:
-        return write_images(rows, place if place.is_dir() else place.parent, path, folders)
+    if form == "images":
+        return write_images(
+            rows, (place if place.is_dir() else place.parent) if place else Path(), path, folders
+        )
     labels = rows.label.mask(unchanged & rows.label.isna(), rows.written)
     if source.format.quantities:
         erased = rows.label.notna() & pd.isna(labels := as_floats(labels))
@@ -186,6 +232,23 @@ def _write_split(
     return rows
 
 # %% ../../nbs/13_app/62_exporting.ipynb #d5b387c5
+def _class_folders(parts: dict[Path, tuple[pd.DataFrame, str]]) -> dict[str, str]:
+    sorted_ = [rows for rows, form in parts.values() if form == "images"]
+    folders = class_folders(label for rows in sorted_ for label in rows.label.dropna())
+    if odd := [f"{name} as {own}" for name, own in folders.items() if name != own]:
+        warn(
+            f"Some classes cannot name a folder, and are written as: {some(odd)}. "
+            f"To fit under their own names, add --labels {next(iter(parts)) / 'labels.csv'}."
+        )
+    return folders
+
+# %% ../../nbs/13_app/62_exporting.ipynb #1f424f62
+def _top_folder(job: _Job) -> str:
+    if copy := copy_around(job.source.find("train") or Path()):
+        return copy.folder.name * (copy.folder != copy.top)
+    return job.out.name[: -len(archive_suffix(job.out))]
+
+# %% ../../nbs/13_app/62_exporting.ipynb #519826bb
 def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool) -> Exported:
     run, outputs = job.source.run, list[Output]()
     inputs: list[object] = [run.folder / "model", *given, *_read_by(run)]
@@ -195,7 +258,7 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
         outputs.append(Output(target, "export", inputs, folder, job.log))
         _check(outputs[-1], force)
 
-    if job.form != "images":
+    if job.form != "images" or job.packed:
         check(job.log, False)
     examples, parts = current_examples(job.source, trusted), {}
     if job.mode == "reviewed" and not examples.decision.isin(["label", "drop"]).any():
@@ -203,44 +266,47 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
             "There are no reviews, so no label changes. Save them in the report and give them as --trusted, "
             "or use --mode confident."
         )
-    files, roots = list[Path](), {}
+    files, replaced, roots = list[Path](), set[Path](), {}
     for split, rows in examples.groupby("split", sort=False):
         rows = corrected(rows, job.mode, job.min_confidence)
         if split == "train" or (rows.reason != "").any():
             target, part = job.target(split, form := job.form_of(split)), job.part_of_root(split)
-            if split == "train" or not part:
-                check(job.out if part else target, form == "images")
+            if split == "train" or not part or form == "labels":
+                check(
+                    job.out if split == "train" else target, form in ("images", "layout") and not job.packed
+                )
             parts[target] = with_history(rows), form
             if form == "images" and (now := job.source.read(split)):
                 files += filter(None, KINDS[now[0].kind].files(now[0]))
                 if (root := job.source.find("given" if part else split)) and root.is_dir():
                     roots[root] = job.out if part else target
+            elif form == "layout" and (layout := job.layouts[split]) and job.base:
+                replaced.update(layout.replaced(rows))
+                inputs.append(layout.files)
+                if split == "train" and (root := extent(layout)[1]):
+                    roots[root] = job.out / root.relative_to(job.base)
     inputs.append(files)
     for target in filter(Path.is_dir, {job.out, *parts}):
         if any(file.resolve().is_relative_to(target) for file in files):
             raise InputError(
                 f"The export would alter {target}, which holds the images. Give --out another place."
             )
-    folders = class_folders(label for rows, _ in parts.values() for label in rows.label.dropna())
-    if job.form == "images" and (odd := [f"{name} as {own}" for name, own in folders.items() if name != own]):
-        warn(
-            f"Some classes cannot name a folder, and are written as: {some(odd)}. "
-            f"To fit under their own names, add --labels {next(iter(parts)) / 'labels.csv'}."
-        )
+    folders, done = _class_folders(parts), []
     with _drafting(job.out) as draft:
-        done = [
-            _write_split(job, rows, form, draft / target.relative_to(job.out.parent), folders)
-            for target, (rows, form) in parts.items()
-        ]
+        for target, (rows, form) in parts.items():
+            path = draft / (job.out if form == "layout" else target).relative_to(job.out.parent)
+            done.append(_write_split(job, rows, form, path, folders))
         for root, target in roots.items():
-            copy_the_rest(root, draft / target.name, {*files})
+            copy_the_rest(root, draft / target.relative_to(job.out.parent), {*files, *replaced})
+        if job.packed:
+            pack(draft / job.out.name, _top_folder(job))
         write_csv(changes := change_log(pd.concat(done)), draft / job.log.relative_to(job.out.parent))
         for output in reversed(outputs):  # the log last, as it may vouch for the others
             output.seal(draft / output.path.name, mode=job.mode)
     return Exported(job.out, job.log, changes, int(done[0].kept.sum()), next(iter(list(parts)[1:]), None))
 
 # %% ../../nbs/13_app/62_exporting.ipynb #4be8f111
-_OTHER_FILES: tuple[str, ...] = (".txt", ".ndjson", ".json", ".xls", ".npz", ".npy", ".zip", ".gz")
+_OTHER_FILES: tuple[str, ...] = (".txt", ".ndjson", ".xls", ".npz", ".npy", ".gz", ".7z", ".rar")
 _OTHER_FILES += (".pt", ".pkl", ".safetensors")
 
 
@@ -254,7 +320,7 @@ def _check_flags(
     if suffix in _OTHER_FILES:
         raise InputError(
             f"An export cannot be a {suffix} file. End --out in {', '.join(EXPORTED_TABLES)} or .onnx, "
-            "or name a folder."
+            "or name a folder or an archive."
         )
     if suffix == ".onnx" and (for_data or mode != "reviewed"):
         raise InputError(
@@ -267,15 +333,38 @@ def _check_flags(
         warn("--min-confidence has no effect without --mode confident.")
 
 # %% ../../nbs/13_app/62_exporting.ipynb #306024e4
+def _is_own_form(source: Source, suffix: str) -> bool:
+    "Whether a table is written whole without being asked, as ids and labels alone would be another form."
+    if suffix not in (".json", ".parquet") or not (now := source.read("train")) or not (table := now[1]):
+        return False
+    if suffix == ".json":
+        return table.path.suffix.lower() == suffix
+    return bool(table.parts or table.numbered or embedded_columns(table.cells))
+
+# %% ../../nbs/13_app/62_exporting.ipynb #b051ed10
+def _check_folder(source: Source, named: Path) -> None:
+    "Refuse to sort examples into folders if they are no files, or their labels no classes."
+    if source.run._task.quantities:
+        raise InputError(f"Numbers have no folders, so the run exports a table. Use --out {named}.csv.")
+    if not KINDS[source.details.kind].suffixes:
+        raise InputError(f"The run was not fitted on images, so it exports a table. Use --out {named}.csv.")
+    if source.recorded and (source.details.examples.query("split == 'train'").path == "").all():
+        raise InputError(
+            f"The run's {source.details.kind} are not files of their own. Export their table with "
+            f"--out {named}.parquet, or their labels with --out {named}.csv."
+        )
+
+# %% ../../nbs/13_app/62_exporting.ipynb #a9f6983f
+@unpacking()
 def export(
     run: Run | Location,  # a run, or its folder
-    out: Location,  # a table (.csv, .tsv, .xlsx, .parquet, .jsonl), a model (.onnx), or a folder of images
+    out: Location,  # a table (.csv, .tsv, .xlsx, .parquet, .json, .jsonl), an .onnx model, folder or archive
     *,
     mode: str = "reviewed",  # reviews alone; `confident` also fixes suspects, and `drop` drops them
     min_confidence: float = 0.9,  # the least `p_suggested` of a fix in the mode `confident`
     force: bool = False,  # replace an earlier export, unless it was edited
     trusted: Location | Sequence[Location] | None = None,  # reviews to apply, besides those of the fit
-    data: Location | None = None,  # where the data is now, if it has moved
+    data: Data | None = None,  # where the data is now, if it has moved; or the object that was fitted
     whole_table: bool = False,  # write all columns of the table that was fitted, and not only ids and labels
     precision: str | None = None,  # of a model: float32 or int8; by default the run's own
     encoding: str | None = None,  # these four settle what a table leaves open, as in `fit`
@@ -286,13 +375,14 @@ def export(
     "Write the corrected data with a log of every change, or the model as one ONNX file."
     run = run if isinstance(run, Run) else Run(run)
     named, reviews = as_path(out, "out"), as_paths(trusted, "trusted")
-    moved, suffix = None if data is None else as_path(data, "data"), named.suffix.lower()
-    _check_flags(suffix, mode, min_confidence, precision, bool(reviews or moved or whole_table))
-    folder, given = suffix not in (*EXPORTED_TABLES, ".onnx"), [*reviews, *filter(None, [moved])]
+    moved = [as_path(data, "data")] if isinstance(data, str | os.PathLike) else []
+    suffix, given = archive_suffix(named) or named.suffix.lower(), [*reviews, *moved]
+    _check_flags(suffix, mode, min_confidence, precision, bool(reviews or whole_table) or data is not None)
+    packed, folder = suffix in ARCHIVES, suffix not in (*EXPORTED_TABLES, *ARCHIVES, ".onnx")
     _spare(named.resolve(), run, given)
     target = named.resolve() if folder else named.absolute().parent.resolve() / named.name
     _spare(target, run, given)
-    if folder and whole_table:
+    if (folder or packed) and whole_table:
         raise InputError("--whole-table writes a table. End --out in .csv or another table's suffix.")
     log = None if suffix == ".onnx" else _log_of(target, folder)
     _check(output := Output(target, "export", [run.folder / "model"], folder, log), force)
@@ -302,14 +392,11 @@ def export(
             (draft / target.name).write_bytes(content)
             output.seal(draft / target.name)
         return Exported(target)
-    source = Source.of(run, moved, table_flags(encoding, sheet, decimal, date_order))
-    if folder and run._task.quantities:
-        raise InputError(f"Numbers have no folders, so the run exports a table. Use --out {named}.csv.")
-    if folder and not KINDS[source.details.kind].suffixes:
-        raise InputError(f"The run was not fitted on images, so it exports a table. Use --out {named}.csv.")
-    if folder and source.recorded and (source.details.examples.path == "").all():
-        raise InputError(
-            f"The run's images are not files of their own. Export their labels with --out {named}.csv."
-        )
-    form = "images" if folder else "table" if whole_table else "labels"
-    return _export_data(_Job(source, target, form, mode, min_confidence), reviews, given, force)
+    source = Source.of(run, data, table_flags(encoding, sheet, decimal, date_order))
+    form = (
+        "images" if folder or packed else "table" if whole_table or _is_own_form(source, suffix) else "labels"
+    )
+    job = _Job(source, target, form, mode, min_confidence)
+    if form == "images" and not job.layouts["train"]:
+        _check_folder(source, named)
+    return _export_data(job, reviews, given, force)

@@ -24,6 +24,7 @@ from ..base.errors import InputError
 from ..base.outputs import Output
 from ..base.progress import collect_warnings
 from ..base.ranks import from_first
+from ..data.archives import unpacking
 from ..data.examples import Data, Location, as_paths
 from ..inputs.config import FitConfig
 from ..inputs.dataset import read_dataset
@@ -64,6 +65,7 @@ def finish(problem: Problem, output: Output, warnings: list[str], gallery: Galle
     return write_run(output, result, review, gallery or Gallery.of(problem.data, problem.encoder), warnings)
 
 # %% ../../nbs/13_app/42_pipeline.ipynb #58ce54b6
+@unpacking()
 def run_fit(config: FitConfig) -> Run:
     "The whole of a fit."
     check_config(config)
@@ -79,7 +81,7 @@ def run_fit(config: FitConfig) -> Run:
 
 # %% ../../nbs/13_app/42_pipeline.ipynb #6db5d5ef
 def fit(
-    data: Data,  # a folder of images, an .npz or .npy file of features, a table file, or a DataFrame
+    data: Data,  # a folder or an archive, an .npz or .npy file of features, a table, a DataFrame or a Dataset
     out: Location,  # the run folder to write; an earlier run in it is replaced once this one is complete
     **settings: Any,  # the further fields of `FitConfig`, which are the flags of `noisyrep fit`
 ) -> Run:

@@ -10,7 +10,7 @@ import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,15 +18,18 @@ import pandas as pd
 from .details import Details, example_paths
 from .run import Run
 from ..base.errors import InputError, some
+from ..base.files import on_disk
 from ..base.progress import warn
-from ..data.examples import Examples, require_distinct
+from ..data.archives import local, original
+from ..data.examples import Data, Examples, input_name, require_distinct
 from ..data.labels import as_classes, as_floats, label_array
 from ..data.tables import Table, TableFormat
 from ..data.votes import Votes, plurality
 from ..inputs.folders import splits
 from ..inputs.label_files import read_annotated, voters_of
-from ..inputs.reading import data_table, read_examples
+from ..inputs.reading import read_examples
 from ..inputs.registry import content_hashes
+from ..inputs.sources import data_table
 from ..inputs.trained import TrainedNetwork
 
 # %% ../../nbs/13_app/54_present.ipynb #598fa4b0
@@ -99,31 +102,43 @@ class Places:
     moved: dict[str, Path]  # what `--data` gives
     recorded: bool  # whether the run has details of its own
     format: TableFormat
+    memory: Any = None  # the training data, if it was given as an object
 
     @classmethod
-    def of(cls, run: Run, data: Path | None, flags: TableFormat) -> Self:
+    def of(cls, run: Run, given: Data | None, flags: TableFormat) -> Self:
         "With `data` in place of what the run was fitted on."
-        if data and not data.exists():
+        data, memory = (local(given), None) if isinstance(given, str | os.PathLike) else (None, given)
+        if data and not on_disk(data):
             raise InputError(f"There is no file or folder {data}. Check --data.")
         details, how = Details.load(run.folder), flags.after(run._model.table_format)
         whole = run.summary["settings"].get("labels") and not (
             details and details.places.get("given") != details.places.get("train")
         )
+        names = run.summary["settings"].get("label_columns", [run._model.label_column])
         places = zip(
             ("given", "train", "test"),
-            (data, *((splits(data) if data and not whole else None) or (data, None))),
+            (data, *((splits(data, names, how) if data and not whole else None) or (data, None))),
             strict=True,
         )
         moved = {split: place for split, place in places if place}
-        return cls(run, details or _rebuilt(run, moved.get("train"), how), moved, details is not None, how)
+        return cls(
+            run, details or _rebuilt(run, moved.get("train"), how), moved, details is not None, how, memory
+        )
 
     def find(self, split: str) -> Path | None:
         "The folder or file of a split, if it can be found."
+        if self.memory is not None and split in ("given", "train"):
+            return None
         return self.moved.get(split) or self.details.find(split, self.run.folder)
 
     def lost(self) -> InputError:
         "What to say if the training data is needed and cannot be found."
         place = (self.details.places.get("train") or {}).get("absolute")
+        if not place and self.run.summary["settings"].get("data") == input_name(None):
+            return InputError(
+                "The run was fitted on data in memory, and keeps no copy. Pass it to export as data=, "
+                "or export the labels alone with --out labels.csv."
+            )
         cause = f"The data is no longer at {place}" if place else "The run does not say where its data is"
         return InputError(f"{cause}. Give it as --data, or export the labels alone with --out labels.csv.")
 
@@ -132,7 +147,7 @@ class Places:
         "Of the fit."
         return set(self.run.summary["classes"])
 
-    def label_columns(self, place: Path) -> list[str]:
+    def label_columns(self, place: Data) -> list[str]:
         "Those of a table or a label file."
         model = self.run._model
         usual = self.run.summary["settings"].get("label_columns", [model.label_column])
@@ -141,13 +156,16 @@ class Places:
     def _as_classes(self, labels: np.ndarray) -> np.ndarray:
         return as_classes(labels, self.classes, self.format.unlabelled)
 
-    def _label_file(self, data: Path) -> Path | None:
+    def label_file(self, data: Data) -> Path | None:
         "It is sought where it lay beside the data, which may have moved with it."
         then, labels = (self.details.places.get(name) for name in ("train", "labels"))
         beside = (
             then
             and labels
-            and os.path.normpath(data.absolute() / os.path.relpath(labels["absolute"], then["absolute"]))
+            and isinstance(data, Path)
+            and os.path.normpath(
+                original(data).absolute() / os.path.relpath(labels["absolute"], then["absolute"])
+            )
         )
         if not (found := Path(beside) if beside and os.path.isfile(beside) else self.find("labels")):
             warn("The label file cannot be found, so the labels are those of the fit.")
@@ -161,10 +179,10 @@ class Source(Places):
     _votes: dict[str, Votes] = field(default_factory=dict)
     _read: dict[str, tuple[Examples, Table | None, bool] | None] = field(default_factory=dict)
 
-    def _read_split(self, split: str, place: Path) -> tuple[Examples, Table | None, bool]:
+    def _read_split(self, split: str, place: Data) -> tuple[Examples, Table | None, bool]:
         "The examples with their labels as written, their table, and whether those labels are the run's."
         id_column, elsewhere = self.run._model.id_column, bool(self.run.summary["settings"].get("labels"))
-        labels = self._label_file(place) if split == "train" and elsewhere else None
+        labels = self.label_file(place) if split == "train" and elsewhere else None
         names, how = self.label_columns(labels or place), replace(self.format, unlabelled=[])
         table = data_table(place, (id_column, *names), how)
         examples, votes = read_annotated(table or place, labels, id_column, names, how)
@@ -176,11 +194,16 @@ class Source(Places):
         own = bool(labels) or not elsewhere if split == "train" else len(set(examples.labels)) > 1
         return examples, table, own
 
+    def data(self, split: str) -> Any:
+        "A split's path, or the object that was given for it."
+        return self.memory if split == "train" and self.memory is not None else self.find(split)
+
     def read(self, split: str) -> tuple[Examples, Table | None, bool] | None:
         "The same, once."
         if split not in self._read:
-            self._read[split] = self._read_split(split, place) if (place := self.find(split)) else None
-            if not place and self.details.places.get(split):
+            place = self.data(split)
+            self._read[split] = None if place is None else self._read_split(split, place)
+            if place is None and self.details.places.get(split):
                 warn(
                     f"The {split} data cannot be found, so any change to it since the fit is not seen. "
                     "Give it as --data."
@@ -236,7 +259,7 @@ def present_rows(source: Source, split: str) -> pd.DataFrame:
         ids = np.where(at >= 0, old.id.to_numpy(object)[at], new.id).tolist()
         examples = replace(examples, labels=plurality(source._votes[split], ids))
         labels = pd.Series(examples.labels, dtype=object)
-    _refuse_other_data(old, new.assign(given_label=labels), at, kind, labelled, place)
+    _refuse_other_data(old, new.assign(given_label=labels), at, kind, labelled, place or "The data")
     rows = (
         old.iloc[at]
         .reset_index(drop=True)

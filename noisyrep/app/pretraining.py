@@ -30,6 +30,7 @@ from ..base.files import discard, read_json, sweep_scratch, write_json
 from ..base.outputs import Output
 from ..base.progress import collect_warnings, log, warn
 from ..base.ranks import from_first, own_device, world_size
+from ..data.archives import unpacking
 from ..data.examples import Data, Examples, Location, input_name
 from ..data.hashes import fingerprints
 from ..data.images import Picture
@@ -90,7 +91,7 @@ _FEWEST, _ENOUGH = 16, 1000
 
 
 def _read_images(data: Data, how: TableFormat) -> Examples:
-    if isinstance(data, str | os.PathLike) and (parts := splits(Path(data).expanduser())):
+    if isinstance(data, str | os.PathLike) and (parts := splits(Path(data), how=how)):
         warn(f"{input_name(data)} holds splits and not classes, so only its {parts[0].name}/ is used.")
         data = parts[0]
     if (examples := read_examples(data, how=how)).kind != "images":
@@ -148,6 +149,7 @@ def _training(
     )
 
 # %% ../../nbs/13_app/48_pretraining.ipynb #65b741fa
+@unpacking()
 def pretrain(
     data: Data,  # images, as a folder of any layout, a table of paths, a list or a benchmark's name
     out: Location,  # the folder to write; the same call resumes from it

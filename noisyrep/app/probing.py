@@ -25,6 +25,7 @@ from ..base.errors import InputError, some
 from ..base.files import write_json
 from ..base.outputs import Output
 from ..base.progress import collect_warnings, warn
+from ..data.archives import unpacking
 from ..data.cells import write_csv
 from ..data.classes import settle_classes
 from ..data.examples import Data, Examples, Location, as_paths, input_name, require_distinct
@@ -32,7 +33,7 @@ from ..data.labels import as_classes
 from ..data.tables import TableFormat, table_flags
 from ..inputs.encoder import Encoder, EncoderChoice, Features
 from ..inputs.folders import splits
-from ..inputs.reading import read_examples
+from ..inputs.label_files import read_annotated
 from ..inputs.registry import KINDS, encoder_for, is_run
 from ..inputs.trusted import read_reviews
 from ..probes.comparison import FOLDS, compare_features
@@ -42,10 +43,10 @@ _FORMAT, _FEWEST = 1, 2 * FOLDS
 
 
 def _trusted_examples(data: Data, files: list[Path], id_column: str, how: TableFormat) -> Examples:
-    if isinstance(data, str | os.PathLike) and (parts := splits(Path(data).expanduser())):
+    if isinstance(data, str | os.PathLike) and (parts := splits(Path(data), how=how)):
         warn(f"{input_name(data)} holds splits and not classes, so its {parts[0].name}/ is probed.")
         data = parts[0]
-    examples = read_examples(data, id_column, how=how)
+    examples = read_annotated(data, None, id_column, how=how, annotators=False)[0]
     require_distinct(examples.ids)
     reviews = read_reviews(files, examples, None, id_column, how)
     labels = reviews.examples.trusted_label.to_numpy(object)
@@ -140,6 +141,7 @@ def _plot(table: pd.DataFrame, commonest: float) -> Figure:
     return figure
 
 # %% ../../nbs/13_app/46_probing.ipynb #534a4adb
+@unpacking()
 def probe(
     data: Data,  # as in `fit`
     out: Location | None = None,  # a folder for `probe.csv`, `probe.json` and `probe.png`

@@ -17,6 +17,7 @@ import pandas as pd
 from ..base.errors import InputError
 from ..base.files import entry, read_json
 from ..base.outputs import Output
+from ..data.archives import unpacking
 from ..data.cells import write_csv
 from ..data.examples import Data, Examples, Location
 from ..data.labels import as_floats
@@ -109,6 +110,7 @@ class Run(RunFiles):
     - `folder`, `report`: the paths of the run and of its page
     """
 
+    @unpacking()
     def predict(
         self,
         data: Data,  # what `fit` takes, a list of paths or PIL images, or an array of features or pixels

@@ -23,8 +23,10 @@ from .errors import InputError, some
 from noisyrep.base.files import (
     cache_folder,
     check_writable,
+    is_scratch,
     new_entries,
     new_file,
+    on_disk,
     read_json,
     settle,
     write_json,
@@ -195,7 +197,9 @@ def _refuse_foreign(path: Path, kind: str, is_folder: bool, log: Path | None) ->
 
 # %% ../../nbs/00_base/14_outputs.ipynb #eb97bc2c
 def _paths(items: Iterable[object]) -> Iterator[Path]:
-    return (Path(item).expanduser() for item in items if isinstance(item, str | os.PathLike))
+    for path in (Path(item).expanduser() for item in items if isinstance(item, str | os.PathLike)):
+        if not is_scratch(path):  # an unpacked file is as private as its archive, which is an input too
+            yield from on_disk(path) or [path]
 
 # %% ../../nbs/00_base/14_outputs.ipynb #4106e66c
 def _refuse_inputs(entries: Iterable[Path], inputs: Iterable[object]) -> None:

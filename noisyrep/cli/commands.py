@@ -40,7 +40,7 @@ app = typer.Typer(
 _Data = Annotated[
     Path,
     typer.Argument(
-        metavar="DATA", help="A folder of images, features (.npz, .npy), a table, or a benchmark's name."
+        metavar="DATA", help="A folder, an archive, a table, features (.npz, .npy), or a benchmark's name."
     ),
 ]
 _Run = Annotated[Path, typer.Argument(metavar="RUN", help="The --out folder of a fit.")]
@@ -120,7 +120,7 @@ def _predict(
         print(f"{(table.p_wrong > 0.5).sum():,} of {scored:,} labels look wrong: their p_wrong is above 0.5")
 
 # %% ../../nbs/15_cli/04_commands.ipynb #4bf9b1e6
-_EXPORTS = "A table (.csv, .tsv, .xlsx, .parquet, .jsonl), a model (.onnx), or a folder of images."
+_EXPORTS = "A table (.csv, .tsv, .xlsx, .parquet, .json, .jsonl), a model (.onnx), a folder, or an archive."
 _MODES = "reviewed applies reviews alone; confident also fixes suspects, drop drops them."
 _REASONS = {"reviewed": "relabelled in review", "confident": "relabelled by the model"}
 

@@ -27,11 +27,11 @@ from .labels import label_array
 from .tables import Table
 
 # %% ../../nbs/03_data/28_ids.ipynb #a2dbb9a7
-_SERVED = re.compile(r"^(?:https?://[^/]+)?/data/(?:upload/\d+/[0-9a-f]{8}-|local-files/\?d=)")
+SERVED = re.compile(r"^(?:https?://[^/]+)?/data/(?:upload/\d+/[0-9a-f]{8}-|local-files/\?d=)")
 
 
 def _tidy(name: str) -> str:
-    name = unicodedata.normalize("NFC", unquote(_SERVED.sub("", name))).strip().replace("\\", "/")
+    name = unicodedata.normalize("NFC", unquote(SERVED.sub("", name))).strip().replace("\\", "/")
     name = name.partition("?")[0] if name.startswith("http") else name
     return name.replace("//", "/").replace("/./", "/").removeprefix("./")
 

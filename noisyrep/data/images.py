@@ -30,7 +30,7 @@ from .limits import MOST_BYTES, MOST_JPEG_PIXELS, MOST_PIXELS
 from .tables import TABLE_SUFFIXES
 
 # %% ../../nbs/03_data/14_images.ipynb #f5d6d270
-Picture = Path | Image.Image
+Picture = Path | bytes | Image.Image  # bytes are the content of a file
 PixelRange = tuple[float, float]  # the values of black and white
 
 
@@ -38,8 +38,10 @@ class Unreadable(Exception):
     "An image cannot be used; the message says why."
 
 # %% ../../nbs/03_data/14_images.ipynb #cec9bcfc
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path | bytes) -> bytes:
     "The content of an image file."
+    if isinstance(path, bytes):
+        return path
     try:
         if not path.is_file():
             raise Unreadable("there is no such file")
@@ -95,6 +97,10 @@ def _checked(content: bytes | Image.Image) -> Image.Image:
     return content
 
 # %% ../../nbs/03_data/14_images.ipynb #590260ea
+def _opened(file: Path | bytes) -> BinaryIO:
+    return io.BytesIO(file) if isinstance(file, bytes) else file.open("rb")
+
+# %% ../../nbs/03_data/14_images.ipynb #26a96cb6
 def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
@@ -108,8 +114,8 @@ def _starts_deep(picture: Picture) -> bool:
     if isinstance(picture, Image.Image):
         return _is_deep(picture)
     with suppress(OSError):
-        if picture.is_file():
-            with picture.open("rb") as file:
+        if isinstance(picture, bytes) or picture.is_file():
+            with _opened(picture) as file:
                 return _may_be_deep(start := file.read(26)) or start.startswith(b"Pf")
     return False
 
@@ -237,8 +243,8 @@ def typical_side(pictures: Sequence[Picture]) -> float:
     for picture in pictures[:: max(1, len(pictures) // 100)]:
         if isinstance(picture, Image.Image):
             sides.append(math.sqrt(math.prod(picture.size)))
-        elif os.path.isfile(picture):
-            with suppress(Exception), picture.open("rb") as file:
+        elif isinstance(picture, bytes) or os.path.isfile(picture):
+            with suppress(Exception), _opened(picture) as file:
                 sides.append(math.sqrt(math.prod(_open(file).size)))
     return float(np.median(sides)) if sides else math.inf
 
@@ -282,11 +288,11 @@ def files_below(folder: Path) -> tuple[list[str], list[str]]:
     return sorted(found, key=lambda name: name.replace("/", "\0")), notes
 
 # %% ../../nbs/03_data/14_images.ipynb #d475a627
-def opens_as_image(path: str | Path) -> bool:
+def opens_as_image(path: str | Path | bytes) -> bool:
     "Whether a file starts as an image does."
     with suppress(Exception):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
+        if isinstance(path, bytes) or os.path.isfile(path):
+            with _opened(Path(path) if isinstance(path, str) else path) as file:
                 return _open(file).format != "PPM"  # whose header could be the start of a text
     return False
 
@@ -297,7 +303,7 @@ IMAGE_SUFFIXES = (
 )
 _DOCUMENTS = (
     *TABLE_SUFFIXES,
-    *(".json", ".md", ".html", ".xml", ".yaml", ".yml", ".db", ".ini", ".log", ".py", ".ipynb"),
+    *(".md", ".html", ".xml", ".yaml", ".yml", ".db", ".ini", ".log", ".py", ".ipynb"),
     *(".npz", ".npy", ".safetensors", ".onnx"),
 )
 

@@ -14,6 +14,8 @@ MOST_JPEG_PIXELS = 250_000_000  # a JPEG is decoded at a fraction of its size
 MOST_CLASSES = 25_000
 LONGEST_NAME = 1_000  # characters of a label, an id or a column's name
 MOST_COLUMNS = 200_000
+MOST_FILES, MOST_UNPACKED = 5_000_000, 64 * 2**30  # of an archive
+MOST_SWELLING = 100  # an archive's content over its own size, beyond the first 256 MB
 MOST_BYTES = {"image": 2**30, "workbook": 2 * 2**30, "table": 8 * 2**30, "feature file": 32 * 2**30}
 
 # %% ../../nbs/03_data/00_limits.ipynb #40457845

@@ -7,6 +7,8 @@ __all__ = []
 
 # %% ../../nbs/03_data/06_records.ipynb #a7bb750c
 import json
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,24 +21,51 @@ from .encodings import lines
 from .limits import check_cells, check_size
 
 # %% ../../nbs/03_data/06_records.ipynb #2e52884a
-def read_json_lines(text: bytes, path: Path) -> pd.DataFrame:
-    "A row for each record, by the number of its line."
+def _from_records(records: Iterable[tuple[int, dict[str, Any]]], path: Path) -> pd.DataFrame:
     columns, places = dict[str, dict[int, Any]](), list[int]()
-    for place, line in enumerate(lines(text)):
-        if line := line.lstrip("\ufeff").strip():
-            try:
-                record = json.loads(line)
-            except ValueError as error:
-                raise ValueError(f"line {place + 1} is not JSON ({getattr(error, 'msg', error)})") from error
-            if not isinstance(record, dict):
-                raise ValueError(f'line {place + 1} is not a record such as {{"id": 1, "label": "cat"}}')
-            for name, value in record.items():
-                columns.setdefault(name, {})[place] = value
-            places += [place] * bool(record)
-            check_cells(len(places), len(columns), path)
+    for place, record in records:
+        for name, value in record.items():
+            columns.setdefault(name, {})[place] = value
+        places += [place] * bool(record)
+        check_cells(len(places), len(columns), path)
     return pd.DataFrame(
         {cell_text(name): pd.Series(map(own.get, places), places, object) for name, own in columns.items()}
     )
+
+# %% ../../nbs/03_data/06_records.ipynb #7639264a
+def _record(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f'{where} is not a record such as {{"id": 1, "label": "cat"}}')
+    return value
+
+# %% ../../nbs/03_data/06_records.ipynb #a3285389
+def read_json_lines(text: bytes, path: Path) -> pd.DataFrame:
+    "A row for each record, by the number of its line."
+
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        for place, line in enumerate(lines(text)):
+            if line := line.lstrip("\ufeff").strip():
+                try:
+                    yield place, _record(json.loads(line), f"line {place + 1}")
+                except json.JSONDecodeError as error:
+                    raise ValueError(f"line {place + 1} is not JSON ({error.msg})") from error
+
+    return _from_records(records(), path)
+
+# %% ../../nbs/03_data/06_records.ipynb #6ef38238
+def is_array(text: bytes) -> bool:
+    "Whether some JSON starts as an array."
+    return bool(re.match(rb"(\xef\xbb\xbf|\s)*\[", text))
+
+# %% ../../nbs/03_data/06_records.ipynb #04a5ce5d
+def read_json_records(text: bytes, path: Path) -> pd.DataFrame:
+    "A row for each record, by its place in the array or by its line."
+    if is_array(text):
+        items = enumerate(json.loads(text.decode().lstrip("\ufeff")))
+        return _from_records(((place, _record(own, f"item {place + 1}")) for place, own in items), path)
+    if not re.search(rb"\}\s*[\r\n]\{", text):
+        raise ValueError('it is not an array of records such as [{"id": 1, "label": "cat"}]')
+    return read_json_lines(text, path)
 
 # %% ../../nbs/03_data/06_records.ipynb #69b4732e
 def _text_size(array: Any) -> int:
@@ -48,9 +77,27 @@ def _text_size(array: Any) -> int:
         return sum(map(_text_size, array.flatten()))
     return _text_size(array.values) if hasattr(array, "values") else 0
 
+# %% ../../nbs/03_data/06_records.ipynb #901cd56e
+def arrow_table(path: Path, texts: list[str] | None = None) -> Any:
+    "A Parquet file as an Arrow table; or only some of its texts, as dictionaries."
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(path, read_dictionary=texts) as file:
+        if file.num_row_groups < 2 or not any(map(pa.types.is_nested, file.schema_arrow.types)):
+            return file.read(texts)
+        return pa.concat_tables(file.read_row_group(group, texts) for group in range(file.num_row_groups))
+
+# %% ../../nbs/03_data/06_records.ipynb #0947142d
+def as_frame(arrow: Any) -> pd.DataFrame:
+    "An Arrow table as a frame."
+    whole = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # a gap must not round long ids
+    table = arrow.to_pandas(types_mapper=whole.get)
+    table.attrs = {}
+    return table
+
 # %% ../../nbs/03_data/06_records.ipynb #80fd9991
-def read_parquet(path: Path) -> pd.DataFrame:
-    "The table in a Parquet file, if it is within the limits."
+def parquet_size(path: Path) -> int:
+    "The bytes that a Parquet file unpacks to, if they are within the limits."
     import pyarrow.parquet as pq
 
     about = pq.read_metadata(path)
@@ -62,11 +109,12 @@ def read_parquet(path: Path) -> pd.DataFrame:
             size += max(chunk.total_uncompressed_size, max(8, leaf.length) * chunk.num_values)
     check_size(size, path, "table")
     texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
-    with pq.ParquetFile(path, read_dictionary=texts) as file:
-        size += sum(_text_size(part) for column in file.read(texts).columns for part in column.chunks)
+    size += sum(_text_size(part) for column in arrow_table(path, texts).columns for part in column.chunks)
     check_size(size, path, "table")
-    whole = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # a gap must not round long ids
-    with pq.ParquetFile(path) as file:
-        table = file.read().to_pandas(types_mapper=whole.get)
-    table.attrs = {}
-    return table
+    return size
+
+# %% ../../nbs/03_data/06_records.ipynb #ebb22d05
+def read_parquet(path: Path) -> pd.DataFrame:
+    "The table in a Parquet file, if it is within the limits."
+    parquet_size(path)
+    return as_frame(arrow_table(path))

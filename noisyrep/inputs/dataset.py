@@ -17,10 +17,11 @@ import pandas as pd
 
 from ..base.errors import InputError, some
 from ..base.progress import warn
+from ..data.archives import local
 from ..data.cells import as_text, find_column
 from ..data.examples import Data, Examples, Location, as_path, as_paths, input_name, require_distinct
 from ..data.giveaways import label_copies
-from ..data.tables import NO_FLAGS, TableFormat, read_table, table_flags
+from ..data.tables import NO_FLAGS, TableFormat, table_flags
 from ..data.votes import Votes
 from .config import FitConfig
 from .folders import splits
@@ -28,6 +29,7 @@ from .kind import InputKind
 from .label_files import read_annotated, voters_of
 from .matching import moved_rows
 from .registry import KINDS
+from .sources import open_table, shard_sets
 from .trusted import Reviews, read_reviews
 
 # %% ../../nbs/10_inputs/68_dataset.ipynb #c00b802a
@@ -55,26 +57,30 @@ class Dataset:
 
 # %% ../../nbs/10_inputs/68_dataset.ipynb #91471e70
 def _lists_only(labels: Location, id_column: str, folder: Path, how: TableFormat) -> bool:
-    table = read_table(as_path(labels, "labels"), (id_column, "id"), how).cells
+    table = open_table(as_path(labels, "labels"), (id_column, "id"), how).cells
     own = find_column(table, id_column) or find_column(table, "id")
     ids = as_text(table[own][:: len(table) // 100 + 1]) if own else [""]
     return all("/" in name and not os.path.isabs(name) and os.path.isfile(folder / name) for name in ids)
 
 # %% ../../nbs/10_inputs/68_dataset.ipynb #7b51c8b4
 def _unsplit(
-    data: Data, test: Data | None, labels: Location | None, id_column: str, how: TableFormat
+    data: Data, test: Data | None, labels: Location | None, id_column: str, names: list[str], how: TableFormat
 ) -> tuple[Data, Data | None]:
     "The parts of a folder of splits. A label file decides alone, unless its paths count from train/."
-    root = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+    root = local(data) if isinstance(data, str | os.PathLike) else None
     if labels is not None and not (
-        root and any(_lists_only(labels, id_column, part, how) for part in root.glob("*[tT]rain*"))
+        root
+        and (
+            shard_sets(root)
+            or any(_lists_only(labels, id_column, part, how) for part in root.glob("*[tT]rain*"))
+        )
     ):
         return data, test
-    if not (root and (parts := splits(root))):
+    if not (root and (parts := splits(root, names, how))):
         return data, test
-    warn(f"{input_name(data)} holds splits and not classes, so the model is fitted on its {parts[0].name}/.")
-    labelled = parts[1] and any(entry.is_dir() for entry in parts[1].iterdir())
-    return parts[0], parts[1] if test is None and labelled else test
+    part = parts[0].name + "/" * parts[0].is_dir()
+    warn(f"{input_name(data)} holds splits and not classes, so the model is fitted on its {part}.")
+    return parts[0], parts[1] if test is None else test
 
 # %% ../../nbs/10_inputs/68_dataset.ipynb #7d1081f4
 def _read_test(
@@ -138,7 +144,7 @@ def read_dataset(
     labels, id_column, names = config.labels, config.id_column, list(config.label_column)
     flags = table_flags(config.encoding, config.sheet, config.decimal, config.date_order, config.unlabelled)
     flags, trusted = replace(flags, quantities=quantities), as_paths(config.trusted, "trusted")
-    data, test = _unsplit(config.data, config.test, labels, id_column, flags)
+    data, test = _unsplit(config.data, config.test, labels, id_column, names, flags)
     train, votes = read_annotated(data, labels, id_column, names, flags)
     _check_columns_found(train, config, written := train.format or flags, input_name(data))
     later = flags.beside(written)

@@ -19,7 +19,9 @@ from ..data.tables import TableFormat
 from ..heads.inputs import as_groups
 from .dataset import Dataset
 from .label_files import read_annotated
-from .reading import data_table, from_table
+from .metadata import metadata_in
+from .reading import from_table
+from .sources import data_table
 
 # %% ../../nbs/10_inputs/70_groups.ipynb #930158f3
 def _group_names(dataset: Dataset, name: str, id_column: str) -> np.ndarray | None:
@@ -40,6 +42,8 @@ def _group_names(dataset: Dataset, name: str, id_column: str) -> np.ndarray | No
                 found = from_table(table, id_column, name)
             by_id = pd.Series(found.labels, found.ids).groupby(level=0).first()
             return by_id.reindex(train.ids).to_numpy(object)
+    if metadata_in(data, [name], how):
+        return read_annotated(data, None, id_column, [name], how)[0].labels
     if isinstance(data, str | Path) and Path(data).suffix.lower() == ".npz":
         with np.load(Path(data).expanduser()) as arrays:
             try:

@@ -50,7 +50,7 @@ def _find(reviews: pd.DataFrame, known: pd.DataFrame, examples: Examples, loosel
     "The position of each review's example in `known`, or -1."
     by_id, moved = pd.Index(known.id).get_indexer(reviews.id), _by_hash(reviews, known)
     same = (by_id >= 0) & (known.hash.take(by_id).to_numpy() == reviews.hash.to_numpy())
-    files = bool(KINDS[examples.kind].suffixes)
+    files = bool(KINDS[examples.kind].suffixes) and examples.has_ids
     numbered = not files and (not examples.has_ids or (~same & (moved >= 0)).sum() > min(1, same.sum()))
     bare, rows = (reviews.hash == "").to_numpy(), np.where(same | (not (files or numbered)), by_id, -1)
     drops, there = (reviews.decision == "drop").to_numpy(bool), known.iloc[moved].set_axis(reviews.index)
@@ -91,7 +91,7 @@ def refuse_other_examples(
 ) -> None:
     "Takes the reviews of training examples, and what they have reached."
     bare, unconfirmed = (own.hash == "").to_numpy(bool), own.hash.to_numpy() != now.hash.to_numpy()
-    if KINDS[train.kind].suffixes:
+    if KINDS[train.kind].suffixes and train.has_ids:
         if (unconfirmed & ~bare).sum() > max(2, (~bare).sum() / 2):
             raise InputError(
                 f"Most {train.kind} are not those that were reviewed in {path} under their names, such "

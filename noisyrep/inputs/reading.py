@@ -7,7 +7,6 @@ __all__ = ['from_table']
 
 # %% ../../nbs/10_inputs/60_reading.ipynb #2b53ddb6
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -18,29 +17,30 @@ from PIL import Image
 
 from ..base.errors import InputError, some
 from ..base.progress import warn
+from ..data.archives import local
 from ..data.benchmarks import BENCHMARKS
 from ..data.cells import as_text, find_column
 from ..data.examples import Data, Examples
-from ..data.footers import without_footer
 from ..data.labels import label_format, labels_in, refuse_long, with_label_column
 from ..data.notation import Notation
-from ..data.tables import NO_FLAGS, TABLE_SUFFIXES, Table, TableFormat, read_table
+from ..data.tables import NO_FLAGS, TABLE_SUFFIXES, Table, TableFormat
+from .embedded import embedded_columns, embedded_examples, embedded_kind
 from .folders import from_folder
 from .paths import FileFinder, path_column
 from .registry import KINDS
-
-# %% ../../nbs/10_inputs/60_reading.ipynb #6015637d
-def data_table(data: Data, expected: Sequence[str], how: TableFormat) -> Table | None:
-    "The data's rows, if it is a table."
-    if isinstance(data, pd.DataFrame):
-        return without_footer(Table.of_frame(data, how=how))
-    path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else Path()
-    if path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
-        return without_footer(read_table(path, expected, how))
-    return None
+from .sources import data_table
 
 # %% ../../nbs/10_inputs/60_reading.ipynb #29e21304
+def _files_in(column: pd.Series, files: FileFinder) -> tuple[Any, pd.Series | None]:
+    if embedded_columns(column.to_frame()):
+        return embedded_examples(column, files)
+    paths = as_text(column).str.replace("\\", "/")
+    return [*map(files, paths)], paths
+
+# %% ../../nbs/10_inputs/60_reading.ipynb #1e7ac1ac
 def _files_named(table: Table, inputs: pd.DataFrame, ids_in: str | None) -> tuple[str, FileFinder] | None:
+    for held in embedded_columns(inputs)[:1]:
+        return held, FileFinder(table.path.parent, embedded_kind(inputs[held]) or KINDS["images"])
     for kind in reversed(KINDS.values()):
         files = FileFinder(table.path.parent, kind)
         if kind.suffixes and (name := path_column(inputs, files, ids_in, not table.format.fitted)):
@@ -57,8 +57,8 @@ def from_table(table: Table, id_column: str, label_column: str) -> Examples:
     content, kind, ids = rest, "table", as_text(cells[ids_in]) if ids_in else None
     if named := _files_named(table, inputs, ids_in):
         paths_in, files = named
-        paths = as_text(cells[paths_in]).str.replace("\\", "/")
-        content, kind, ids = [*map(files, paths)], files.kind.name, paths if ids is None else ids
+        content, paths = _files_in(cells[paths_in], files)
+        kind, ids = files.kind.name, paths if ids is None else ids
         if not own:
             cells = with_label_column(table, label_column).cells
             own = find_column(cells, label_column)
@@ -87,7 +87,7 @@ def _from_path(path: Path) -> Examples:
         hint = f", or name a benchmark such as {some(near)}" if near else ""
         raise InputError(f"There is no file or folder {path}. Check the path{hint}.")
     raise InputError(
-        f"Cannot use {path}. Give a folder of images (unpack an archive first), "
+        f"Cannot use {path}. Give a folder of images, a zip or tar file of one, "
         f"or a file ending in .npz, .npy, {', '.join(TABLE_SUFFIXES)}."
     )
 
@@ -110,7 +110,7 @@ def read_examples(
         return from_table(table, id_column, label_column)
     if not isinstance(data, str | os.PathLike):
         return _from_memory(data)
-    path = Path(data).expanduser()
+    path = local(data)
     examples = from_folder(path, labelled_elsewhere) if path.is_dir() else _from_path(path)
     if (how.quantities or how.unlabelled) and not labelled_elsewhere:
         stored = path.suffix.lower() == ".npz"  # by a program, and so with decimal points

@@ -21,10 +21,11 @@ from ..data.examples import Examples
 from ..data.ids import id_column_of, report_unmatched, rows_named
 from ..data.labels import as_floats, labels_in
 from ..data.notation import Notation
-from ..data.tables import NO_FLAGS, Table, TableFormat, read_table
+from ..data.tables import NO_FLAGS, Table, TableFormat
 from .folders import lies_in_test
 from .matching import catalogue, locate, moved_rows, refuse_other_examples
 from .registry import KINDS
+from .sources import open_table
 
 # %% ../../nbs/10_inputs/66_trusted.ipynb #372955e0
 REVIEW_COLUMNS = ["id", "label", "source", "decision", "reviewer", "hash", "split", "given_label"]
@@ -93,12 +94,12 @@ def _matched(
     how: TableFormat,
     shifted: np.ndarray,
 ) -> pd.DataFrame:
-    table, train = read_table(path, (id_column, "id", "label"), how), parts["train"]
+    table, train = open_table(path, (id_column, "id", "label"), how), parts["train"]
     reviews = _read_file(table, ids_in := id_column_of(table, train, id_column)).assign(numbered=True)
     asking = np.ones(len(reviews), bool)
     bare = ((reviews.hash == "") & (reviews.split != "test")).to_numpy(bool)
     by_key = train.notation and plain_name(ids_in) not in ("id", plain_name(id_column))
-    if KINDS[train.kind].suffixes and "test" in parts:  # both splits may have a `cat/1.png`
+    if KINDS[train.kind].suffixes and train.has_ids and "test" in parts:  # both splits may have a `cat/1.png`
         named = reviews.id.map(lies_in_test).astype(bool) & ~reviews.id.isin(known.id)
         reviews.loc[named & (reviews.split == ""), "split"] = "test"
     elif (by_key or not train.has_ids) and bare.any():

@@ -72,7 +72,8 @@ def _key(picture: Picture, scale: PixelRange | None) -> bytes:
             return hashlib.sha256(str(image.size).encode() + image.tobytes()).digest()
         return hashlib.sha256(read_bytes(picture)).digest()
     except Unreadable as error:
-        raise InputError(f"Cannot read {picture}: {error}. Restore it, or leave it out.") from error
+        name = "an image" if isinstance(picture, bytes) else picture
+        raise InputError(f"Cannot read {name}: {error}. Restore it, or leave it out.") from error
 
 # %% ../../nbs/04_models/24_stored.ipynb #a3d2e925
 @contextmanager

@@ -42,9 +42,10 @@ class Thumbnails:
         found = self.cache.get([digest[:8]])
         return found[digest[:8]].tobytes() if found else None
 
-    def _content(self, path: Path, digest: bytes | None) -> bytes:
+    def _content(self, path: Path | bytes, digest: bytes | None) -> bytes:
         with suppress(OSError):
-            if digest and path.stat().st_size >= _LARGE_FILE and (copy := self._stored(digest)):
+            size = len(path) if isinstance(path, bytes) else path.stat().st_size
+            if digest and size >= _LARGE_FILE and (copy := self._stored(digest)):
                 return copy
         if len(content := read_bytes(path)) < _LARGE_FILE:
             return content
