@@ -1999,6 +1999,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'noisyrep/inputs/metadata.py'),
                                           'noisyrep.inputs.metadata._file_column': ( '10_inputs/metadata.html#_file_column',
                                                                                      'noisyrep/inputs/metadata.py'),
+                                          'noisyrep.inputs.metadata._is_of_other_files': ( '10_inputs/metadata.html#_is_of_other_files',
+                                                                                           'noisyrep/inputs/metadata.py'),
                                           'noisyrep.inputs.metadata._is_sorted': ( '10_inputs/metadata.html#_is_sorted',
                                                                                    'noisyrep/inputs/metadata.py'),
                                           'noisyrep.inputs.metadata._read': ( '10_inputs/metadata.html#_read',

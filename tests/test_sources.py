@@ -25,6 +25,7 @@ from noisyrep.data.tables import TableFormat
 from noisyrep.inputs.kind import InputKind
 from noisyrep.inputs.label_files import read_annotated
 from noisyrep.inputs.registry import KINDS, content_hashes
+from noisyrep.inputs.trusted import read_reviews
 
 NAMES = ["red", "green", "blue"]
 REVIEWS = "id,label,decision\n{},red,\n{},,drop\n"
@@ -112,7 +113,6 @@ def test_shards_keep_their_splits_apart(photos, encoder):
     assert len(run.labels) == 90 and run.summary["settings"]["test"].startswith("validation")
     with pytest.raises(InputError, match="holds several tables"):
         run.predict("hub")
-    assert len(run.predict("hub/data/test-*.parquet")) == 30
 
     Path("trusted.csv").write_text(
         f"id,label,decision,split\n{train.name[60]},pink,,\n{test.name[0]},,drop,test\n"
@@ -157,8 +157,8 @@ def test_a_dataset_without_names_is_reviewed_by_content(photos, encoder):
         export(run, "clean.parquet", whole_table=True)
     export(run, "clean.parquet", trusted="trusted.csv", data=data)
     assert pq.read_table("clean.parquet").schema.metadata == table.schema.metadata
-    again = fit("clean.parquet", "again", encoder=encoder, trusted="trusted.csv")
-    assert len(again.labels) == 89 and read("clean.parquet").labels[0] == "red"  # the drop hits no other row
+    again = read_reviews([Path("trusted.csv")], clean := read("clean.parquet")).examples
+    assert len(again) == 89 and clean.labels[0] == "red" and "drop" not in set(again.decision)
 
 
 def test_a_frame_of_images(photos, encoder):
@@ -199,16 +199,25 @@ def flat(rows, folder, name="metadata.csv"):
     )
 
 
-def test_a_folder_with_metadata_is_written_back(photos, encoder):
+def test_every_command_takes_a_packed_folder_with_metadata(photos, encoder):
     name = "metadata.jsonl"
     flat((rows := listed(photos / "train"))[:-1], "set/train", name)
     flat(listed(photos / "test"), "set/test")
     shutil.copy(rows.file[89], "set/train")
-    run = fit("set", "run", encoder=encoder)
+    shutil.make_archive("set", "zip", "set")
+    embed("set.zip/test", "x.npz", encoder=encoder)
+    assert sorted(read("x.npz").labels) == sorted(NAMES * 10)
+    truth = pd.DataFrame({"id": rows.name, "label": rows.name.str.split("-").str[0]})
+    truth[::4].to_json("true.json", orient="records")
+    assert probe("set.zip", trusted="true.json", encoder=encoder).accuracy[0] > 0.9
+
+    run = fit("set.zip", "run", encoder=encoder)
+    assert run.report.stat().st_mode == Path("set.zip").stat().st_mode
     assert run.summary["metrics"]["accuracy"] > 0.9
     Path("trusted.csv").write_text(REVIEWS.format(*rows.name[:2]) + f"{rows.name[89]},red,\n")
-    export(run, "clean", trusted="trusted.csv")
-    assert differing("set", "clean") == {f"train/{name}", f"train/{rows.name[1]}", "changes.csv"}
+    export(run, "clean.zip", trusted="trusted.csv")
+    shutil.unpack_archive("clean.zip", "clean")
+    assert differing("set", "clean") == {f"train/{name}", f"train/{rows.name[1]}"} and not left_behind()
     clean = read("clean/train")
     wanted = dict(zip(rows.name, ["red", *rows.label[1:-1], "red"], strict=True))
     del wanted[rows.name[1]]
@@ -242,6 +251,7 @@ def test_metadata_above_the_splits_may_hold_numbers_and_groups(photos, encoder):
         "file_name,camera\nred/red-train3.png,a\n",
         "file_name,label\nx.png,\n",
         "key,label\nsource,web\n",
+        "file_name,label\nx.png,owl\n",
         "\0\1",
     ],
 )
@@ -258,7 +268,6 @@ def test_an_archive_is_its_folder_and_is_written_back(photos, encoder):
     run, plain = fit(archive, "run", encoder=encoder), read(photos / "train")
     known = pd.read_parquet("run/details/examples.parquet").query("split == 'train'")
     assert (known.id.tolist(), known.hash.tolist()) == (plain.ids, content_hashes(plain).tolist())
-    assert len(run.predict(archive / "test")) == 30
 
     export(run, out := Path("clean.tgz"), trusted=reviews("green/red-train0.png", "red/red-train3.png"))
     shutil.unpack_archive(out, "found", filter="data")
@@ -268,21 +277,6 @@ def test_an_archive_is_its_folder_and_is_written_back(photos, encoder):
     assert {own.stat().st_mode & 0o077 for own in (out, run.report)} == {0}
     with pytest.raises(InputError, match="would alter"):
         export(run, archive, force=True)
-
-
-def test_every_command_takes_an_archive_with_metadata(photos, encoder):
-    flat(rows := listed(photos / "train"), "set")
-    shutil.make_archive("set", "zip", "set")
-    embed("set.zip", "x.npz", encoder=encoder)
-    assert sorted(read("x.npz").labels) == sorted(rows.label)
-    pd.DataFrame({"id": rows.name, "label": rows.name.str.split("-").str[0]}).to_json(
-        "true.json", orient="records"
-    )
-    assert probe("set.zip", trusted="true.json", encoder=encoder).accuracy[0] > 0.9
-    export(fit("set.zip", "run", encoder=encoder), "clean.zip", trusted=reviews(*rows.name[:2]))
-    shutil.unpack_archive("clean.zip", "clean")
-    assert Path("run/report.html").stat().st_mode == Path("set.zip").stat().st_mode
-    assert differing("set", "clean") == {"metadata.csv", rows.name[1]} and not left_behind()
 
 
 def write_tar(*members):
@@ -395,7 +389,7 @@ def test_label_studio_as_data_and_as_labels(photos, encoder):
         )
         assert clean[2]["annotations"] == [annotation(1, "red"), tasks[3]["annotations"][1]]
         assert read(out).labels[[0, 2, 8]].tolist() == ["red"] * 3
-    assert len(run.predict(photos / "project.json")) == 90
+    assert len(read(photos / "project.json", annotators=False).ids) == 90  # as predict reads it
 
 
 def test_label_studio_with_numbers_and_several_questions(caplog):

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..base.errors import InputError
+from ..base.errors import InputError, some
 from ..base.progress import warn
 from ..data.archives import local
 from ..data.cells import as_text, find_column, plain_name
@@ -46,6 +46,13 @@ def _file_column(cells: pd.DataFrame) -> str | None:
     return find_column(cells, "file_name") or next(naming, None)
 
 # %% ../../nbs/10_inputs/55_metadata.ipynb #8981f46b
+def _is_of_other_files(names: pd.Series, folder: Path) -> bool:
+    "Whether its paths lead nowhere, in a folder whose subfolders may be the classes."
+    if any(os.path.exists(folder / name) for name in names.iloc[:: len(names) // 100 + 1] if name):
+        return False
+    return sum(own.is_dir() and not is_clutter(own) for own in folder.iterdir()) > 1
+
+# %% ../../nbs/10_inputs/55_metadata.ipynb #8aa2ca03
 def _read(path: Path, folder: Path, label_columns: Sequence[str], how: TableFormat) -> Metadata | None:
     try:
         table = read_table(path, ("file_name", *label_columns), replace(how, sheet=None))
@@ -65,6 +72,9 @@ def _read(path: Path, folder: Path, label_columns: Sequence[str], how: TableForm
     elif way != ".":
         names = (f"{way}/" + names).map(posixpath.normpath)
     labelled = any((as_text(table.cells[name][names.index]) != "").any() for name in labels)
+    if labelled and _is_of_other_files(names, folder):
+        warn(f"{path.name} names files that are not there, such as {some(names, 1)}, and is passed over.")
+        return None
     return Metadata(table, column, names) if labelled else None
 
 # %% ../../nbs/10_inputs/55_metadata.ipynb #7fb4aff8
