@@ -8,7 +8,7 @@ __all__ = ['class_names', 'with_class_names', 'from_dataset', 'read_shards', 'cl
 # %% ../../nbs/03_data/15_hugging_face.ipynb #211d2cc3
 import json
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence, Sized
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -80,7 +80,7 @@ def from_dataset(data: Any, expected: Collection[str], how: TableFormat = NO_FLA
     if hasattr(data, "with_format"):
         if isinstance(data, Mapping):
             raise InputError(f"The data has the splits {some(data)}. Give one of them, and another as test=.")
-        if not isinstance(data, Sized):
+        if not hasattr(data, "__len__"):
             raise InputError("The data is a stream. Load it without streaming=True.")
         data = data.with_format("arrow")[:]
     if not isinstance(data, pa.Table):
