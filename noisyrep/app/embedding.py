@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['embed']
 
-# %% ../../nbs/13_app/43_embedding.ipynb #68957022
+# %% ../../nbs/13_app/43_embedding.ipynb #76d0e920
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,17 +15,19 @@ from .pipeline import private_encoder
 from ..base.outputs import Output
 from ..base.progress import warn
 from ..base.ranks import from_first
+from ..data.archives import unpacking
 from ..data.examples import Data, Location
 from ..data.tables import table_flags
 from ..data.tag_labels import written_tags
 from ..inputs.encoder import EncoderChoice
 from ..inputs.feature_files import write_features
-from ..inputs.reading import read_examples
+from ..inputs.label_files import read_annotated
 from ..inputs.registry import encoder_for
 from ..inputs.trained import TrainedNetwork
 from ..tasks.registry import find_task
 
 # %% ../../nbs/13_app/43_embedding.ipynb #4807ad68
+@unpacking()
 def embed(
     data: Data,  # images, as a folder, a table of paths or a list; or a table, less its `id` and `label`
     out: Location | None = None,  # an .npz file to write as well, which `fit` and `predict` take
@@ -45,8 +47,9 @@ def embed(
     if target:
         from_first(lambda: Output(target, "embedding", [data]).check(".npz"))
     how = table_flags(encoding, sheet, decimal, date_order)
-    examples = read_examples(data, how=replace(how, tags=find_task(task).tags, separator=label_separator))
-    if find_task(task).tags and any(examples.labels):
+    how = replace(how, tags=find_task(task).tags, separator=label_separator)
+    examples, _ = read_annotated(data, how=how, annotators=False)
+    if how.tags and any(examples.labels):
         examples.labels = written_tags(examples.labels)
     chosen = from_first(lambda: encoder_for(examples, EncoderChoice(encoder, image_size, device)))
     if count := from_first(lambda: chosen.seen(examples, device)[0].sum()):
