@@ -9,6 +9,7 @@ __all__ = ['embed']
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from .pipeline import private_encoder
 from ..base.outputs import Output
@@ -16,6 +17,7 @@ from ..base.progress import warn
 from ..base.ranks import from_first
 from ..data.examples import Data, Location
 from ..data.tables import table_flags
+from ..inputs.edges import with_edges
 from ..inputs.encoder import EncoderChoice
 from ..inputs.feature_files import write_features
 from ..inputs.reading import read_examples
@@ -28,6 +30,7 @@ def embed(
     out: Location | None = None,  # an .npz file to write as well, which `fit` and `predict` take
     *,
     encoder: Location | None = None,  # a Hugging Face or timm name, a folder or a run; by default DINOv2
+    edges: Location | pd.DataFrame | None = None,  # as in `fit`, for a table of nodes
     image_size: int | None = None,  # by default chosen from the images
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     encoding: str | None = None,  # these four settle what a table leaves open, as in `fit`
@@ -39,7 +42,8 @@ def embed(
     target = None if out is None else Path(out).expanduser()
     if target:
         from_first(lambda: Output(target, "embedding", [data]).check(".npz"))
-    examples = read_examples(data, how=table_flags(encoding, sheet, decimal, date_order))
+    how = table_flags(encoding, sheet, decimal, date_order)
+    examples = with_edges(read_examples(data, how=how), edges, how)
     chosen = from_first(lambda: encoder_for(examples, EncoderChoice(encoder, image_size, device)))
     if count := from_first(lambda: chosen.seen(examples, device)[0].sum()):
         warn(
@@ -52,7 +56,9 @@ def embed(
     def write(path: Path) -> None:
         whole = not (chosen.digest or isinstance(chosen, TrainedNetwork))
         made_by = chosen.to_json(with_folder=True) if whole else {"digest": chosen.digest}
-        with Output(path, "embedding", [data, examples.content, private_encoder(encoder)]).draft() as draft:
+        with Output(
+            path, "embedding", [data, edges, examples.content, private_encoder(encoder)]
+        ).draft() as draft:
             write_features(draft, features.x, ids, examples.labels[features.rows], made_by)
 
     if target:

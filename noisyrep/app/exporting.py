@@ -33,6 +33,8 @@ from ..data.cells import write_csv
 from ..data.examples import Location, as_path, as_paths
 from ..data.labels import as_floats
 from ..data.tables import table_flags
+from ..inputs.graph_files import is_graph_file
+from ..inputs.graph_writing import write_graphs
 from ..inputs.registry import KINDS
 
 # %% ../../nbs/13_app/62_exporting.ipynb #2e1d902c
@@ -114,6 +116,9 @@ class Exported:
     test: Path | None = None  # the corrected test data, if a review changed it
 
 # %% ../../nbs/13_app/62_exporting.ipynb #b13272a6
+_FOLDERS, _GRAPHS = ("images", "tu"), ("npz", "tu")  # forms of an export
+
+
 def _log_of(out: Path, folder: bool) -> Path:
     return out / "changes.csv" if folder else out.with_name(out.name.removesuffix(".csv") + "-changes.csv")
 
@@ -122,13 +127,13 @@ def _log_of(out: Path, folder: bool) -> Path:
 class _Job:
     source: Source
     out: Path
-    form: str  # labels, table or images
+    form: str  # labels, table, images, or for graphs npz or tu
     mode: str
     min_confidence: float
 
     @property
     def log(self) -> Path:
-        return _log_of(self.out, self.form == "images")
+        return _log_of(self.out, self.form in _FOLDERS)
 
     def part_of_root(self, split: str) -> str | None:
         "The name of a split's folder, if images are exported from a folder of splits."
@@ -138,6 +143,8 @@ class _Job:
     def form_of(self, split: str) -> str:
         "The form in which a split can be written."
         now = self.source.read(split)
+        if self.form in _GRAPHS:
+            return self.form if split == "train" else "labels"
         if self.form == "labels" or (
             now and (now[1] if self.form == "table" else KINDS[now[0].kind].suffixes)
         ):
@@ -154,6 +161,8 @@ class _Job:
             return self.out / part
         if split == "train":
             return self.out
+        if self.form in _GRAPHS:
+            return self.out.with_name(self.out.name.removesuffix(".npz") + "-test.csv")
         if self.form == "images":
             return self.out.with_name(self.out.name + "-test" + ".csv" * (form != "images"))
         return self.out.with_stem(self.out.stem + "-test")
@@ -179,6 +188,17 @@ def _write_split(
     if form == "images" and place:
         return write_images(rows, place if place.is_dir() else place.parent, path, folders)
     labels = rows.label.mask(unchanged & rows.label.isna(), rows.written)
+    if form in _GRAPHS and place and now:
+        here = rows.assign(label=labels)[rows.place >= 0].sort_values("place")
+        new = here.label.to_numpy(object, na_value=None)
+        ids = pd.Series(
+            write_graphs(place, now[0], new, here.kept.to_numpy(bool), path), here.index[here.kept]
+        )
+        if (ids != here.id[here.kept]).any():
+            warn(
+                "The TU format has no ids, so the graphs move up. Label files and reviews without a hash will not fit."
+            )
+        return rows.assign(new_id=ids.reindex(rows.index, fill_value=""))
     if source.format.quantities:
         erased = rows.label.notna() & pd.isna(labels := as_floats(labels))
         rows = noted(rows.assign(label=rows.label.mask(erased, None)), erased, "not a number")
@@ -195,7 +215,7 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
         outputs.append(Output(target, "export", inputs, folder, job.log))
         _check(outputs[-1], force)
 
-    if job.form != "images":
+    if job.form not in _FOLDERS:
         check(job.log, False)
     examples, parts = current_examples(job.source, trusted), {}
     if job.mode == "reviewed" and not examples.decision.isin(["label", "drop"]).any():
@@ -209,7 +229,7 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
         if split == "train" or (rows.reason != "").any():
             target, part = job.target(split, form := job.form_of(split)), job.part_of_root(split)
             if split == "train" or not part:
-                check(job.out if part else target, form == "images")
+                check(job.out if part else target, form in _FOLDERS)
             parts[target] = with_history(rows), form
             if form == "images" and (now := job.source.read(split)):
                 files += filter(None, KINDS[now[0].kind].files(now[0]))
@@ -240,7 +260,7 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
     return Exported(job.out, job.log, changes, int(done[0].kept.sum()), next(iter(list(parts)[1:]), None))
 
 # %% ../../nbs/13_app/62_exporting.ipynb #4be8f111
-_OTHER_FILES: tuple[str, ...] = (".txt", ".ndjson", ".json", ".xls", ".npz", ".npy", ".zip", ".gz")
+_OTHER_FILES: tuple[str, ...] = (".txt", ".ndjson", ".json", ".xls", ".npy", ".zip", ".gz")
 _OTHER_FILES += (".pt", ".pkl", ".safetensors")
 
 
@@ -267,6 +287,19 @@ def _check_flags(
         warn("--min-confidence has no effect without --mode confident.")
 
 # %% ../../nbs/13_app/62_exporting.ipynb #306024e4
+def _graph_form(source: Source, folder: bool, named: Path) -> str:
+    "The form of a file or folder of graphs, which must be the one that was read."
+    if not (place := source.find("train")):
+        raise source.lost()
+    form = "tu" if place.is_dir() else "npz" if is_graph_file(place) else ""
+    if form != ("tu" if folder else "npz"):
+        own = {"tu": f"{named.stem}, a folder", "npz": f"{named.stem}.npz"}.get(
+            form, f"{named.stem}.csv --whole-table"
+        )
+        raise InputError(f"Graphs are written in the form that was read. Use --out {own}.")
+    return form
+
+# %% ../../nbs/13_app/62_exporting.ipynb #c2862a68
 def export(
     run: Run | Location,  # a run, or its folder
     out: Location,  # a table (.csv, .tsv, .xlsx, .parquet, .jsonl), a model (.onnx), or a folder of images
@@ -288,7 +321,7 @@ def export(
     named, reviews = as_path(out, "out"), as_paths(trusted, "trusted")
     moved, suffix = None if data is None else as_path(data, "data"), named.suffix.lower()
     _check_flags(suffix, mode, min_confidence, precision, bool(reviews or moved or whole_table))
-    folder, given = suffix not in (*EXPORTED_TABLES, ".onnx"), [*reviews, *filter(None, [moved])]
+    folder, given = suffix not in (*EXPORTED_TABLES, ".onnx", ".npz"), [*reviews, *filter(None, [moved])]
     _spare(named.resolve(), run, given)
     target = named.resolve() if folder else named.absolute().parent.resolve() / named.name
     _spare(target, run, given)
@@ -303,6 +336,13 @@ def export(
             output.seal(draft / target.name)
         return Exported(target)
     source = Source.of(run, moved, table_flags(encoding, sheet, decimal, date_order))
+    if (folder or suffix == ".npz") and source.details.kind in ("nodes", "graphs"):
+        job = _Job(source, target, _graph_form(source, folder, named), mode, min_confidence)
+        return _export_data(job, reviews, given, force)
+    if suffix == ".npz":
+        raise InputError(
+            f"An export cannot be a .npz file, unless it holds graphs. Use --out {named.stem}.csv."
+        )
     if folder and run._task.quantities:
         raise InputError(f"Numbers have no folders, so the run exports a table. Use --out {named}.csv.")
     if folder and not KINDS[source.details.kind].suffixes:

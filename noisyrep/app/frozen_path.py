@@ -49,7 +49,7 @@ def encode_training(config: FitConfig, data: Dataset, candidates: Sequence[Seque
     x, rows = found.x if kept.all() else take(found.x, np.flatnonzero(kept)), found.rows[kept]
     skipped = found.skipped + [{"id": ids[row], "reason": DROPPED} for row in found.rows[~kept]]
     data = find_task(config.task).settle_labels(data, x, rows, config)
-    if unlabelled := [ids[row] for row in np.flatnonzero(pd.isna(data.train.labels))]:
+    if unlabelled := [ids[row] for row in rows[pd.isna(data.train.labels[rows])]]:
         warn(f"{len(unlabelled):,} examples have no label, and get a suggested one: {some(unlabelled)}.")
     train = Part(data.usable("train", rows), x, skipped=skipped)
     return Problem(config, data, encoder.sized(x), train, representations=compared)

@@ -42,7 +42,7 @@ _ENOUGH = 200
 def learn(trainer: Trainer) -> Learned:
     "Train on each fold and on the whole."
     targets, raw, plan = trainer.targets, trainer.raw, trainer.plan
-    content = trainer.marks.view(np.uint8).reshape(-1, 8) if isinstance(raw, list) else raw
+    content = raw if isinstance(raw, np.ndarray) else trainer.marks.view(np.uint8).reshape(-1, 8)
     folds = stratified_split(content, targets.labels, np.random.default_rng(targets.seed))
     if np.bincount(folds[targets.training_mask], minlength=2).min() < FEWEST_TO_TRAIN / 2:
         raise InputError(

@@ -27,6 +27,7 @@ from ..base.ranks import from_first
 from ..data.examples import Data, Location, as_paths
 from ..inputs.config import FitConfig
 from ..inputs.dataset import read_dataset
+from ..inputs.edges import with_graph
 from ..inputs.groups import with_groups
 from ..inputs.registry import is_run
 from ..models.own_encoder import is_own_encoder
@@ -44,6 +45,7 @@ def private_encoder(encoder: Location | None) -> Location | None:
 # %% ../../nbs/13_app/42_pipeline.ipynb #d5fe4843
 def _output(config: FitConfig) -> Output:
     inputs = [config.data, config.labels, config.test, config.pred_probs, private_encoder(config.encoder)]
+    inputs.append(config.edges)
     return Output(
         Path(config.out).expanduser(), "run", inputs + as_paths(config.trusted, "trusted"), is_folder=True
     )
@@ -73,6 +75,7 @@ def run_fit(config: FitConfig) -> Run:
         data = read_dataset(config, task.quantities, _earlier_examples(config))
         task.check_labels(data, config)
         data = with_groups(data, config.group_column, config.id_column)
+        data = with_graph(data, config.edges)
         output = replace(output, inputs=[*output.inputs, data.train.content, data.test and data.test.content])
         problem = trained_path(config, data, output, cleanup) if config.trains else frozen_path(config, data)
         return from_first(lambda: finish(problem, output, warnings))

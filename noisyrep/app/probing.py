@@ -30,6 +30,7 @@ from ..data.classes import settle_classes
 from ..data.examples import Data, Examples, Location, as_paths, input_name, require_distinct
 from ..data.labels import as_classes
 from ..data.tables import TableFormat, table_flags
+from ..inputs.edges import with_edges
 from ..inputs.encoder import Encoder, EncoderChoice, Features
 from ..inputs.folders import splits
 from ..inputs.reading import read_examples
@@ -41,13 +42,16 @@ from ..probes.comparison import FOLDS, compare_features
 _FORMAT, _FEWEST = 1, 2 * FOLDS
 
 
-def _trusted_examples(data: Data, files: list[Path], id_column: str, how: TableFormat) -> Examples:
+def _trusted_examples(
+    data: Data, files: list[Path], id_column: str, how: TableFormat, edges: Any = None
+) -> Examples:
     if isinstance(data, str | os.PathLike) and (parts := splits(Path(data).expanduser())):
         warn(f"{input_name(data)} holds splits and not classes, so its {parts[0].name}/ is probed.")
         data = parts[0]
     examples = read_examples(data, id_column, how=how)
     require_distinct(examples.ids)
     reviews = read_reviews(files, examples, None, id_column, how)
+    examples = with_edges(examples, edges, how)
     labels = reviews.examples.trusted_label.to_numpy(object)
     rows, content = np.flatnonzero(pd.notna(labels)), examples.content
     if (kind := KINDS[examples.kind]).suffixes:
@@ -85,7 +89,9 @@ def _count_seen(name: str, encoder: Encoder, examples: Examples, device: str | N
 
 # %% ../../nbs/13_app/46_probing.ipynb #bb4baf35
 def _encoders(examples: Examples, names: list[str], size: int | None, device: str | None) -> list[Encoder]:
-    if examples.kind != "images" and (plain := [name for name in names if not is_run(name)]):
+    if examples.kind not in ("images", "nodes", "graphs") and (
+        plain := [name for name in names if not is_run(name)]
+    ):
         raise InputError(
             f"The data holds no images, so only run folders can be ranked, and not {some(plain)}. "
             "Give the images themselves as DATA."
@@ -147,6 +153,7 @@ def probe(
     trusted: Location | Sequence[Location],  # files of verified labels
     encoder: Location | Sequence[Location],  # encoders as in `fit`, and run folders
     id_column: str = "id",
+    edges: Location | pd.DataFrame | None = None,  # as in `fit`, for a table of nodes
     image_size: int | None = None,  # for the encoders; a run keeps its own
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     seed: int = 0,
@@ -167,7 +174,7 @@ def probe(
 
     with collect_warnings() as warnings:
         how = table_flags(encoding, sheet, decimal, date_order, unlabelled)
-        examples = _trusted_examples(data, files, id_column, how)
+        examples = _trusted_examples(data, files, id_column, how, edges)
         _check_enough(examples.labels)
         ways = _encoders(examples, names, image_size, device)
         counted = [_count_seen(name, way, examples, device) for name, way in zip(names, ways, strict=True)]
@@ -185,5 +192,5 @@ def probe(
         about = {"classes": classes.tolist(), "commonest_share": float(counts.max() / len(labels))}
         about |= {"warnings": list(dict.fromkeys(warnings)), "settings": settings}
         about["encoders"] = {name: way.to_json() for name, way in zip(names, ways, strict=True)}
-        _write(Output(folder, "probe", [data, *files, examples.content], is_folder=True), table, about)
+        _write(Output(folder, "probe", [data, edges, *files, examples.content], is_folder=True), table, about)
     return table

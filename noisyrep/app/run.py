@@ -21,6 +21,7 @@ from ..data.cells import write_csv
 from ..data.examples import Data, Examples, Location
 from ..data.labels import as_floats
 from ..data.tables import TableFormat, read_table, table_flags
+from ..inputs.edges import with_edges
 from ..inputs.label_files import read_annotated, voters_of
 from ..inputs.table import TableColumns
 from ..models.own_encoder import is_own_encoder
@@ -117,6 +118,7 @@ class Run(RunFiles):
         labels: Location | None = None,  # a label file for the new data
         label_column: str | Sequence[str] | None = None,  # by default as in the fit; one for each annotator
         id_column: str | None = None,
+        edges: Location | pd.DataFrame | None = None,  # as in `fit`, for a table of nodes
         probabilities: bool = False,  # add a column `prob_CLASS` for each class
         device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
         unlabelled: str | Sequence[str] | None = None,  # further labels that stand for none
@@ -130,13 +132,14 @@ class Run(RunFiles):
         For numbers, the range from `low_95` to `high_95` takes the place of `confidence`.
         """
         model, inputs = self._model, [data, labels, entry(self.folder, "model"), self.folder / "labels.csv"]
+        inputs.append(edges)
         if target := None if out is None else Path(out).expanduser():
             Output(target, "prediction", inputs).check(".csv")
         how = table_flags(encoding, sheet, decimal, date_order, unlabelled).after(model.table_format)
         examples = _read_new(self, data, labels, id_column or model.id_column, label_column or (), how)
         if label_column and pd.isna(examples.labels).all():
             raise InputError(f"The data has no labels in a column {label_column!r}. Check --label-column.")
-        features = model.encoder.transform(examples, device)
+        features = model.encoder.transform(with_edges(examples, edges, how), device)
         check_model_features(self.folder, model, features.x)
         table = model.predictions(features.x, examples.labels[features.rows], probabilities)
         table.insert(0, "id", [examples.ids[row] for row in features.rows])

@@ -24,6 +24,7 @@ from ..inputs.config import FitConfig
 from ..inputs.dataset import Dataset
 from ..inputs.encoder import Encoder, EncoderChoice
 from ..inputs.registry import encoder_for
+from ..inputs.subtrees import WholeGraphs
 from ..inputs.trained import Pictures, TrainedNetwork
 from ..tasks.problem import Problem
 from ..tasks.targets import targets_of
@@ -34,6 +35,8 @@ def _encoders(train: Examples, plan: Plan) -> tuple[Encoder, Encoder | None]:
     config = plan.config
     pick_device(config.device)
     choice = EncoderChoice(None, config.image_size, config.device)
+    if train.kind == "graphs":  # their subtrees show the copies, and guide the regulariser
+        return WholeGraphs(), encoder_for(train, choice)
     before = Pictures() if plan.network.preprocessing else encoder_for(train, choice)
     if config.start:
         return before, from_first(lambda: plan.frozen_start(train))

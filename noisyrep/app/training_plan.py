@@ -25,6 +25,7 @@ from ..models.checkpoints import Checkpoint
 from ..models.encoder import encoder_size
 from ..models.own_encoder import OwnEncoder, is_own_encoder
 from ..models.stored import StoredNetwork
+from ..models.stored_gnn import GNNS, StoredGNN
 from ..training.names import find_method
 
 # %% ../../nbs/13_app/14_training_plan.ipynb #d3c56061
@@ -144,12 +145,28 @@ def _plan_for_images(examples: Examples, config: FitConfig) -> Plan:
     return replace(plan, network=shape, batch_norm=batch_norm)
 
 # %% ../../nbs/13_app/14_training_plan.ipynb #9b2c536a
+def _plan_for_graphs(config: FitConfig) -> Plan:
+    if config.start or config.encoder or (model := config.model or "max-sum-gnn") not in GNNS:
+        raise InputError(
+            "No network is pretrained on graphs, and they are not augmented. "
+            f"Use --path scratch without --encoder, and as --model {' or '.join(GNNS)}."
+        )
+    if change := find_method(config.method or "ce").alters_inputs:
+        raise InputError(
+            f"--method {config.method} {change}, which cannot be done with graphs. "
+            "Choose another, such as gce or coteaching."
+        )
+    return Plan(config, StoredGNN(model, float(config.width or 1), None), model, batch_norm=False)
+
+# %% ../../nbs/13_app/14_training_plan.ipynb #02749eaa
 def plan_for(examples: Examples, config: FitConfig) -> Plan:
     "Fill in the defaults, and refuse a network that cannot be built."
     if (size := config.image_size) is not None and not 16 <= size <= 2048:
         raise InputError(f"--image-size is {size}. Give a number of pixels from 16 to 2048.")
     if examples.kind == "images":
         return _plan_for_images(examples, config)
+    if examples.kind == "graphs":
+        return _plan_for_graphs(config)
     if config.augment:
         raise InputError("The data holds no images, so there is nothing to augment. Leave out --augment.")
     if config.start or config.encoder or config.model not in (None, "mlp"):
@@ -177,6 +194,8 @@ def training_settings(plan: Plan, count: int, n_classes: int = 2) -> dict[str, A
     lr, full = (recipe := kind.recipe_for(n_classes)).lr, recipe.batch_size
     if plan.config.start:
         settings["optimiser"], lr, full = _pretrained_recipe(plan)
+    elif isinstance(plan.network, StoredGNN):  # sums over nodes make gradients of very different sizes
+        settings["optimiser"], lr, full = "adam", 2e-3, 32
     elif steps and plan.network.name == "mlp":  # thousands of inputs, and no batch norm to steady it
         lr = min(lr, 0.02)
     size = min(full, 32 if steps and steps.size > 128 else full, max(8, count // 16))

@@ -50,6 +50,7 @@ def _settings(result: Result) -> dict[str, Any]:
     settings |= {
         name: (own := getattr(config, name)) and input_name(own) for name in ("labels", "pred_probs")
     }
+    settings |= {} if config.edges is None else {"edges": input_name(config.edges)}
     settings["trusted"] = [*map(input_name, as_paths(config.trusted, "trusted"))]
     settings["test"] = data.test and input_name(data.sources.get("test"))
     settings["own_encoder"] = problem.has_own_encoder

@@ -93,6 +93,7 @@ def _fit(data: _Data, **settings: Any) -> None:
 @with_options(
     "labels",
     option("label_column", "The column of labels. [default: as in the fit]"),
+    "edges",
     "device",
     "unlabelled",
     *_TABLE,
@@ -120,7 +121,7 @@ def _predict(
         print(f"{(table.p_wrong > 0.5).sum():,} of {scored:,} labels look wrong: their p_wrong is above 0.5")
 
 # %% ../../nbs/15_cli/04_commands.ipynb #4bf9b1e6
-_EXPORTS = "A table (.csv, .tsv, .xlsx, .parquet, .jsonl), a model (.onnx), or a folder of images."
+_EXPORTS = "A table (.csv, .tsv, .xlsx, .parquet, .jsonl), a model (.onnx), graphs (.npz), or a folder."
 _MODES = "reviewed applies reviews alone; confident also fixes suspects, drop drops them."
 _REASONS = {"reviewed": "relabelled in review", "confident": "relabelled by the model"}
 
@@ -165,7 +166,7 @@ def _export(
 
 # %% ../../nbs/15_cli/04_commands.ipynb #2effa606
 @app.command("embed")
-@with_options("encoder", "image_size", "device", *_TABLE)
+@with_options("encoder", "edges", "image_size", "device", *_TABLE)
 def _embed(
     data: _Data, out: Annotated[Path, _out("FILE.npz", "The feature file to write.")], **settings: Any
 ) -> None:
@@ -206,7 +207,7 @@ def _pretrain(
 @with_options(
     option("trusted", kind=list[Path]),
     option("encoder", "An encoder or a run folder. May be repeated.", list[str]),
-    *("id_column", "image_size", "device", "seed", "unlabelled", *_TABLE),
+    *("id_column", "edges", "image_size", "device", "seed", "unlabelled", *_TABLE),
 )
 def _probe(
     data: _Data, out: Annotated[Path, _out("DIR", "The folder for the table and the plot.")], **settings: Any

@@ -19,7 +19,7 @@ from ..inputs.config import FitConfig
 # %% ../../nbs/15_cli/02_options.ipynb #7895b42a
 _TYPES: dict[str, Any] = {
     "out": Path,
-    **dict.fromkeys(("labels", "test", "pred_probs"), Path | None),
+    **dict.fromkeys(("labels", "test", "pred_probs", "edges"), Path | None),
     **dict.fromkeys(("label_column", "ignore_column", "unlabelled"), list[str] | None),
     **dict.fromkeys(("encoder", "model"), str | None),
     "trusted": list[Path] | None,

@@ -23,6 +23,8 @@ def _digests(contents: Iterable[bytes]) -> np.ndarray:
 # %% ../../nbs/03_data/27_hashes.ipynb #d9bd4fda
 def fingerprints(raw: list[Picture] | np.ndarray) -> np.ndarray:
     "A number for each example's content. A file that cannot be read goes by its name."
+    if (own := getattr(raw, "fingerprints", None)) is not None:  # graphs know theirs
+        return own
 
     def content(item: Picture | np.ndarray) -> bytes:
         if isinstance(item, np.ndarray):

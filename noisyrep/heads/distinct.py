@@ -17,14 +17,21 @@ from .labels import Labels
 from .neighbours import joined_groups
 
 # %% ../../nbs/08_heads/31_distinct.ipynb #e989d814
+def split_by(groups: np.ndarray, identities: np.ndarray | None) -> np.ndarray:
+    "(n,) the groups, divided where their rows are known to be different examples."
+    return (
+        groups if identities is None else pd.factorize(pd.factorize(identities)[0] * len(groups) + groups)[0]
+    )
+
+# %% ../../nbs/08_heads/31_distinct.ipynb #16d6e122
 def duplicates_among(x: np.ndarray, labels: Labels) -> np.ndarray:
     "(n,) a number that copies share."
-    copies, known = duplicate_groups(x), labels.best >= 0
+    copies, known = split_by(duplicate_groups(x), labels.identities), labels.best >= 0
     pairs, counts = np.unique(copies[known] * labels.k + labels.best[known], return_counts=True)
     whole = (counts > 1) & (counts > 0.4 * labels.sizes[pairs % labels.k])
     rows = np.flatnonzero(np.isin(copies, pairs[whole] // labels.k))
     copies[rows] = len(x) + pd.factorize(np.array([hash(x[row].tobytes()) for row in rows]))[0]
-    return pd.factorize(copies)[0]
+    return split_by(pd.factorize(copies)[0], labels.identities)
 
 # %% ../../nbs/08_heads/31_distinct.ipynb #c6094d45
 def merged_groups(groups: np.ndarray | None, others: np.ndarray) -> np.ndarray:

@@ -21,10 +21,11 @@ class Labels:
     k: int
     groups: np.ndarray | None = None  # a number shared by rows that must not score each other
     weights: np.ndarray | None = None  # how much each row counts for the classifier
+    identities: np.ndarray | None = None  # rows that differ here are no copies, however alike they are
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Labels":
-        groups, weights = (None if column is None else column[rows] for column in (self.groups, self.weights))
-        return Labels(self.given[rows], self.trusted[rows], self.k, groups, weights)
+        further = (None if own is None else own[rows] for own in (self.groups, self.weights, self.identities))
+        return Labels(self.given[rows], self.trusted[rows], self.k, *further)
 
     @cached_property
     def best(self) -> np.ndarray:

@@ -60,6 +60,9 @@ class FitConfig:
     device: str | None = _setting(None, "D", "cpu, cuda or cuda:N. [default: the best present]")
     seed: int = _setting(0, "N", "The same seed gives the same result.")
     ignore_column: Sequence[str] = _setting((), "NAME", "A column that is no feature. May be repeated.")
+    edges: Any = _setting(
+        None, "FILE", "A table of source and target ids, which makes the rows a graph's nodes."
+    )
     group_column: str | None = _setting(None, "NAME", _GROUP)
     class_weight: str | None = _setting(None, "balanced", "Predict as if all classes were equally common.")
     pred_probs: Any = _setting(None, "FILE", "Your model's held-out probabilities: id, and each class.")

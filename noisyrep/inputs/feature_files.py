@@ -54,7 +54,7 @@ def from_array(features: np.ndarray, source: str) -> Examples:
     return Examples.unlabelled(features, "features")
 
 # %% ../../nbs/10_inputs/08_feature_files.ipynb #09171c5b
-def _read_array(file: IO[bytes], size: int, path: Path, features: bool) -> np.ndarray:
+def read_array(file: IO[bytes], size: int, path: Path, features: bool) -> np.ndarray:
     "An array in numpy's format, from a stream of `size` bytes."
     first = np.lib.format.read_magic(file) == (1, 0)
     read_header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
@@ -84,7 +84,7 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         packed = file.read(2) == b"PK"
         file.seek(0)
         if not packed:
-            return {"features": _read_array(file, path.stat().st_size, path, True)}
+            return {"features": read_array(file, path.stat().st_size, path, True)}
         with zipfile.ZipFile(file) as archive:
             entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
             if "features" not in entries:
@@ -96,11 +96,11 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
             check_size(sum(entries[name].file_size for name in names), path, "feature file")
             for name in names:
                 with archive.open(entries[name]) as member:
-                    arrays[name] = _read_array(member, entries[name].file_size, path, name == "features")
+                    arrays[name] = read_array(member, entries[name].file_size, path, name == "features")
             return arrays
 
 # %% ../../nbs/10_inputs/08_feature_files.ipynb #1660cbf3
-def _column(array: np.ndarray) -> pd.Series:
+def array_column(array: np.ndarray) -> pd.Series:
     if array.dtype.kind in "biuf":
         return pd.Series(array.ravel().astype(array.dtype.newbyteorder("="), copy=False))
     return pd.Series(array.ravel().tolist(), dtype=object)
@@ -131,9 +131,11 @@ def read_feature_file(path: Path) -> Examples:
             )
     if "ids" in arrays:  # ours are file names, of which spaces are a part
         examples.has_ids = True
-        examples.ids = (exact_text if note else as_text)(_column(arrays.pop("ids"))).to_numpy(object).tolist()
+        examples.ids = (
+            (exact_text if note else as_text)(array_column(arrays.pop("ids"))).to_numpy(object).tolist()
+        )
     if "labels" in arrays:
-        examples.labels = label_array(_column(arrays["labels"]))
+        examples.labels = label_array(array_column(arrays["labels"]))
     examples.made_by = note
     return examples
 

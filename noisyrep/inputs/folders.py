@@ -69,6 +69,8 @@ def _listing(folder: Path) -> tuple[str, list[str], list[str]]:
 # %% ../../nbs/10_inputs/56_folders.ipynb #df77c880
 def from_folder(folder: Path, labelled_elsewhere: bool = False) -> Examples:
     "The examples below a folder, labelled by their subfolders."
+    if whole := next(filter(None, (own.from_folder(folder) for own in KINDS.values())), None):
+        return whole
     kind, names, notes = _listing(folder)
     for note in notes:
         warn(note)

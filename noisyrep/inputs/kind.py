@@ -72,6 +72,10 @@ class InputKind:
             Examples.unlabelled([path], self.name, [printable(path.name)]) if self.is_example(path) else None
         )
 
+    def from_folder(self, folder: Path) -> Examples | None:
+        "The examples in a folder whose files together hold them, if it is of this kind."
+        return None
+
     def from_memory(self, data: Any) -> Examples | None:
         "The examples in a Python object, if it is of this kind."
         if not all(isinstance(own, str | os.PathLike) and self.is_example(Path(own)) for own in data):
@@ -92,6 +96,10 @@ class InputKind:
     def fingerprints(self, content: Any) -> np.ndarray:
         "(n,) a number for each example's content. Reviews store it, so it must never change."
         return fingerprints(content)
+
+    def identities(self, content: Any) -> np.ndarray | None:
+        "(n,) numbers in which copies agree, if examples that are no copies can have nearly the same features."
+        return None
 
     def sample(self, content: Any, row: int) -> bytes:
         "Bytes of one example. A few of them tell the browser which data its stored decisions belong to."

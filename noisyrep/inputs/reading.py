@@ -113,7 +113,7 @@ def read_examples(
     path = Path(data).expanduser()
     examples = from_folder(path, labelled_elsewhere) if path.is_dir() else _from_path(path)
     if (how.quantities or how.unlabelled) and not labelled_elsewhere:
-        stored = path.suffix.lower() == ".npz"  # by a program, and so with decimal points
+        stored = not KINDS[examples.kind].suffixes  # by a program, and so with decimal points
         table = Table.of(
             pd.DataFrame({"label": examples.labels}), path, replace(how, decimal=".") if stored else how
         )

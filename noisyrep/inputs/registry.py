@@ -20,6 +20,7 @@ from ..data.examples import Examples, Location
 from ..data.hashes import hash_texts
 from .encoder import Encoder, EncoderChoice
 from .features import FeatureInput, ReadyFeatures
+from .graph_kinds import GraphInput, NodeInput
 from .images import ImageInput
 from .joined import ENCODERS, Joined, joined, load_part
 from .kind import InputKind
@@ -40,6 +41,8 @@ def register_kind(kind: InputKind) -> None:
 # %% ../../nbs/10_inputs/50_registry.ipynb #d7bdf947
 register_kind(TableInput())
 register_kind(FeatureInput())
+register_kind(NodeInput(lambda examples, choice: encoder_for(examples, choice)))
+register_kind(GraphInput())
 register_kind(ImageInput())
 
 # %% ../../nbs/10_inputs/50_registry.ipynb #513aed60

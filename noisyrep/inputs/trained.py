@@ -24,6 +24,7 @@ from ..data.tables import TableFormat
 from .encoder import Encoder, Features, OnnxRequest, OnnxStart, encode_in_parts
 from ..models.onnx_graph import Portable, add_network, add_pixel_scaling, add_scaling
 from ..models.stored import FURTHEST, StoredNetwork, take
+from ..models.stored_gnn import GNNS, StoredGNN
 
 # %% ../../nbs/10_inputs/20_trained.ipynb #65d71d23
 @dataclass(frozen=True)
@@ -148,7 +149,8 @@ class TrainedNetwork(Encoder):
     def load(cls, stored: dict[str, Any], folder: Path | None) -> Self:
         "Without the encoder before it."
         arrays = load_file(folder / "network.safetensors") if folder else {}
-        return cls(StoredNetwork.from_json(stored[cls.key], arrays))
+        kind = StoredGNN if stored[cls.key]["name"] in GNNS else StoredNetwork
+        return cls(kind.from_json(stored[cls.key], arrays))
 
     def check_state(self) -> None:
         self.before.check_state()

@@ -103,7 +103,7 @@ def _new_bodies(network: Any) -> list[Any]:
     from noisyrep.models.networks import is_listed
 
     try:
-        if not network.recipe and not is_listed(network.name):
+        if network.preprocessing and not network.recipe and not is_listed(network.name):
             raise ValueError("no such network is known")
         # The margin is for what is built and then dropped, such as the text half of CLIP.
         with torch.random.fork_rng([]), _at_most(8 * sum(a.size for a in network.arrays.values()) + 2**26):

@@ -14,8 +14,10 @@ import pandas as pd
 
 from ..base.errors import some
 from ..base.progress import warn
+from ..data.examples import Examples
 from ..heads.distinct import duplicates_among
 from ..heads.labels import Labels
+from ..inputs.registry import KINDS
 from ..tasks.problem import Part, Problem
 
 # %% ../../nbs/12_review/04_duplicates.ipynb #e4f443c6
@@ -29,6 +31,7 @@ class Split:
     # (n,) of the content, or a function that gives those at some positions; by default the features count
     hashes: Sequence[str] | np.ndarray | Callable[[np.ndarray], Sequence[str]] | None = None
     rows: np.ndarray | None = None  # (n,) for the column `row`; by default 0, 1, ...
+    identities: np.ndarray | None = None  # (n,) in which copies must agree
 
 # %% ../../nbs/12_review/04_duplicates.ipynb #2d1e0afd
 def _listed(split: Split, name: str, groups: np.ndarray, at: np.ndarray) -> pd.DataFrame:
@@ -53,6 +56,10 @@ def list_duplicates(
     "A row for each example that has a copy. Groups count from 1: conflicts, then leaks, then the largest."
     n, (codes, names) = len(train.x), pd.factorize(np.r_[train.labels, test.labels] if test else train.labels)
     labels = Labels(codes, np.full(len(codes), -1), max(1, len(names)))
+    if len(
+        known := [own.identities for own in (train, test) if own and own.identities is not None]
+    ) == 1 + bool(test):
+        labels = replace(labels, identities=np.concatenate(known))
     groups = duplicates_among(np.concatenate([train.x, test.x]) if test else train.x, labels)
     copied = np.bincount(groups)[groups] > 1
     parts = [_listed(train, "train", groups[:n], np.flatnonzero(copied[:n]))]
@@ -106,17 +113,19 @@ def copied_from_training(copies: pd.DataFrame, train: Split, test: Split, files:
     return found
 
 # %% ../../nbs/12_review/04_duplicates.ipynb #9f7db249
-def _as_split(part: Part) -> Split:
+def _as_split(part: Part, examples: Examples) -> Split:
     rows = part.reviews
     labels = rows.trusted_label.where(rows.decision == "label", rows.given_label).to_numpy(object)
+    if (known := KINDS[examples.kind].identities(examples.content)) is not None:
+        return Split(part.fixed, rows.id.array, labels, known[part.rows], part.rows, known[part.rows])
     return Split(part.fixed, rows.id.array, labels, rows.hash.array, part.rows)
 
 # %% ../../nbs/12_review/04_duplicates.ipynb #f9003a7a
 def with_copies(problem: Problem) -> tuple[Problem, pd.DataFrame]:
     "The problem with its copied test examples marked, and the list of all copies."
-    train, test = _as_split(problem.train), problem.test
-    if not test:
+    train, test = _as_split(problem.train, problem.data.train), problem.test
+    if not (test and problem.data.test):
         return problem, list_duplicates(train)
-    copies = list_duplicates(train, held := _as_split(test))
+    copies = list_duplicates(train, held := _as_split(test, problem.data.test))
     copied = copied_from_training(copies, train, held, bool(problem.data.kind.suffixes))
     return replace(problem, test=replace(test, reviews=test.reviews.assign(copied=copied))), copies

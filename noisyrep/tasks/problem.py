@@ -65,6 +65,12 @@ class Problem:
         return None if self.data.groups is None else self.data.groups[self.train.rows]
 
     @property
+    def identities(self) -> np.ndarray | None:
+        "Of the usable training examples, if their kind must say which can be copies."
+        found = self.data.kind.identities(self.data.train.content)
+        return None if found is None else found[self.train.rows]
+
+    @property
     def has_own_encoder(self) -> bool:
         "Whether it starts from an encoder that `pretrain` made."
         named = self.config.start or self.config.encoder

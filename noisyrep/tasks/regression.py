@@ -16,7 +16,7 @@ from ..base.errors import InputError, some
 from ..base.progress import warn
 from ..data.labels import as_floats
 from ..heads.constants import CONSTANTS
-from ..heads.distinct import merged_groups
+from ..heads.distinct import merged_groups, split_by
 from ..heads.duplicates import duplicate_groups
 from ..heads.familiarity import Familiarity
 from ..heads.regressor import RobustRegressor, are_copies, score_values, settled
@@ -123,7 +123,7 @@ def _findings(fitted: RobustRegressor, given: np.ndarray, trusted: np.ndarray) -
 def _fit_values(problem: Problem) -> Result:
     train, seed, groups = problem.train, problem.config.seed, problem.groups
     x, given, trusted = train.fixed, as_floats(train.given), as_floats(train.trusted)
-    valued, copies = ~np.isnan(np.fmax(given, trusted)), duplicate_groups(x)
+    valued, copies = ~np.isnan(np.fmax(given, trusted)), split_by(duplicate_groups(x), problem.identities)
     if are_copies(copies[valued]):
         groups = merged_groups(groups, copies)
     fitted = RobustRegressor(seed)._fit(x, given, trusted, groups)

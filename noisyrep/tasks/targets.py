@@ -71,7 +71,8 @@ def targets_of(problem: Problem) -> Targets:
     config, train = problem.config, problem.train
     classes, labels = encode_labels(train.given, train.trusted)
     opinion = read_pred_probs(problem, classes) if config.pred_probs else None
-    labels, audit = replace(labels, groups=problem.groups), checked_rows(train.reviews)[1]
+    labels = replace(labels, groups=problem.groups, identities=problem.identities)
+    audit = checked_rows(train.reviews)[1]
     return Targets(classes, labels, config.seed, config.down_sample, audit, opinion, config.class_weight)
 
 # %% ../../nbs/11_tasks/16_targets.ipynb #9fdf9acd

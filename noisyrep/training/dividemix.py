@@ -178,6 +178,7 @@ class DivideMix(_CoDivide):
     "Semi-supervised training, with the labels of high loss set aside."
 
     stored_name = "DivideMix"
+    alters_inputs = "blends pairs of examples"
     plain_batches, recipe = False, Recipe(lr=0.02, batch_size=64, drops=(0.5,))
     n_labelled, step_in_pass = 0, 0.0  # of the present batch
 

@@ -79,6 +79,7 @@ class IEG(Averaging):
     "Training with meta-learned weights and labels, mixup and consistency."
 
     stored_name = "IEG"
+    alters_inputs = "blends pairs of examples"
     needs_trusted, plain_batches = True, False
     recipe = Recipe(lr=0.02, batch_size=100, shape=cosine_restarts, clip=5)
 

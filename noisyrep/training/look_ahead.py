@@ -29,10 +29,12 @@ def meta_gradients(
     "The gradient on each meta-parameter of the trusted cross-entropy, after a virtual step."
     now: dict[str, Tensor] = {name: each for name, each in model.named_parameters() if each.requires_grad}
 
+    like = next(iter(now.values()))
+
     def logits(weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
         buffers = {name: each.clone() for name, each in model.named_buffers()}
-        with autocast(x.device, precision), sdpa_kernel(SDPBackend.MATH):
-            return functional_call(model, (weights, buffers), (inputs,)).to(x.dtype)
+        with autocast(like.device, precision), sdpa_kernel(SDPBackend.MATH):
+            return functional_call(model, (weights, buffers), (inputs,)).to(like.dtype)
 
     slopes = torch.autograd.grad(
         loss(logits(now, x)), list(now.values()), create_graph=True, allow_unused=True

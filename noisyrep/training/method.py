@@ -91,6 +91,7 @@ class Method(Callback):
     n_networks: ClassVar[int] = 1
     needs_trusted: bool = False
     plain_batches: ClassVar[bool] = True
+    alters_inputs: ClassVar[str] = ""  # how, if it needs them to be arrays
     recipe: ClassVar[Recipe] = Recipe(lr=0.1, batch_size=128, decay=0.99**300)
     for_many_classes: ClassVar[Mapping[str, Any]] = {}
     recipe_for_many_classes: ClassVar[Recipe | None] = None

@@ -36,6 +36,7 @@ class SELF(Averaging):
     "Rounds of training with a mean teacher, between which the labels are filtered."
 
     stored_name = "SELF"
+    alters_inputs = "overwrites a patch of each example"
     needs_trusted, recipe = True, Recipe(lr=0.05, batch_size=128, shape=cosine_schedule(), clip=5)
 
     @dataclass(frozen=True)
