@@ -195,9 +195,7 @@ def _write_split(
             write_graphs(place, now[0], new, here.kept.to_numpy(bool), path), here.index[here.kept]
         )
         if (ids != here.id[here.kept]).any():
-            warn(
-                "The TU format has no ids, so the graphs move up. Label files and reviews without a hash will not fit."
-            )
+            warn("The TU format has no ids, so the graphs move up. Reviews without a hash will not fit them.")
         return rows.assign(new_id=ids.reindex(rows.index, fill_value=""))
     if source.format.quantities:
         erased = rows.label.notna() & pd.isna(labels := as_floats(labels))

@@ -156,7 +156,7 @@ def _plan_for_graphs(config: FitConfig) -> Plan:
             f"--method {config.method} {change}, which cannot be done with graphs. "
             "Choose another, such as gce or coteaching."
         )
-    return Plan(config, StoredGNN(model, float(config.width or 1), None), model, batch_norm=False)
+    return Plan(config, StoredGNN(model, float(config.width or 1), None), model)
 
 # %% ../../nbs/13_app/14_training_plan.ipynb #02749eaa
 def plan_for(examples: Examples, config: FitConfig) -> Plan:

@@ -28,6 +28,7 @@ class GraphSet:
     x: np.ndarray  # (nodes, d)
     links: sparse.csr_array  # (nodes, nodes)
     starts: np.ndarray  # (graphs + 1,) the first node of each, and the end of the last
+    used: np.ndarray | None = None  # (graphs,) false for those that are held out
 
     @classmethod
     def of(cls, x: np.ndarray, edges: np.ndarray, batch: np.ndarray, count: int) -> "GraphSet":
@@ -42,7 +43,7 @@ class GraphSet:
 
     def __getitem__(self, rows: Any) -> "GraphSet":
         "One graph or several, at a cost that does not grow with the others."
-        rows = np.atleast_1d(rows)
+        rows = np.arange(len(self))[rows] if isinstance(rows, slice) else np.atleast_1d(rows)
         sizes = self.starts[rows + 1] - self.starts[rows]
         starts = np.r_[0, sizes.cumsum()]
         shift = np.repeat(self.starts[rows] - starts[:-1], sizes)

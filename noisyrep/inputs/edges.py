@@ -56,9 +56,10 @@ def read_edges(source: Any, ids: Sequence[str], how: TableFormat = NO_FLAGS) -> 
     edges = rows[codes].reshape(2, -1)
     if table.header is not None and (first := match_ids(columns, ids)).min() >= 0:  # an edge, and no header
         edges = np.c_[first, edges]
+    unknown = some(names[rows < 0])
     if (lost := (edges < 0).any(axis=0)).mean() > 0.5:
         raise InputError(
-            f"Most edges in {table.path} lead to no node: they name {some(names[rows < 0], 3)}, and the "
+            f"Most edges in {table.path} lead to no node: they name {unknown}, and the "
             f"nodes are {some(ids, 3)}. Check --id-column, or add the other nodes without a label."
         )
     if set(names[rows < 0]) == {str(len(ids))} and "0" in ids and "0" not in names:
@@ -66,9 +67,7 @@ def read_edges(source: Any, ids: Sequence[str], how: TableFormat = NO_FLAGS) -> 
             f"The edges in {table.path} count from 1, and the nodes from 0. Subtract 1 from each."
         )
     if lost.any():
-        warn(
-            f"Skipped {lost.sum():,} edges in {table.path.name} that lead to no node: {some(names[rows < 0])}."
-        )
+        warn(f"Skipped {lost.sum():,} edges in {table.path.name} that lead to no node: {unknown}.")
     return edges[:, ~lost]
 
 # %% ../../nbs/10_inputs/72_edges.ipynb #2f6eaeb7
@@ -93,17 +92,18 @@ def with_edges(
     return as_nodes(examples, graph, np.arange(len(examples.ids)))
 
 # %% ../../nbs/10_inputs/72_edges.ipynb #f2c76be7
-def _named_nodes(test: Examples, graph: WholeGraph) -> np.ndarray:
-    rows, own = match_ids(test.ids, graph.ids), graph.parts[0]
-    if not test.has_ids or (rows < 0).any():
-        what = (
-            f"names {some(np.array(test.ids)[rows < 0])}, which are no nodes"
-            if test.has_ids
-            else "has no ids"
-        )
+def _named(test: Examples, ids: list[str], what: str) -> np.ndarray:
+    if not test.has_ids or ((rows := match_ids(test.ids, ids)) < 0).any():
+        fault = f"names the unknown {some(np.array(test.ids)[rows < 0])}" if test.has_ids else "has no ids"
         raise InputError(
-            f"The test data {what}. Give a table with the 'id' and 'label' of the nodes to hold out, or a graph."
+            f"The test data {fault}. Give a table with the 'id' and 'label' of the {what} to hold out, "
+            f"or other {what} with their edges."
         )
+    return rows
+
+# %% ../../nbs/10_inputs/72_edges.ipynb #263dd855
+def _named_nodes(test: Examples, graph: WholeGraph) -> np.ndarray:
+    rows, own = _named(test, graph.ids, "nodes"), graph.parts[0]
     if test.kind == own.kind and len(graph.parts) == 1:
         if test.kind == "features":
             same = fingerprints(test.content) == graph.fingerprints[rows]
@@ -124,30 +124,35 @@ def _is_same(one: WholeGraph, other: WholeGraph) -> bool:
 
 # %% ../../nbs/10_inputs/72_edges.ipynb #18711173
 def _held_out(train: Examples, test: Examples, marks: Collection[str]) -> tuple[Examples, Examples]:
-    graph = train.content.graph
-    if test.kind in ("table", "features"):
-        test = as_nodes(test, graph, _named_nodes(test, graph))
-    elif test.kind == "nodes" and _is_same(graph, test.content.graph):
-        gaps = {None, *(marks if pd.isna(test.labels).any() else with_usual_marks(marks))}
-        used = np.array([label not in gaps for label in test.labels])
-        test = replace(test, content=Nodes(graph, test.content.rows, used))
+    own, usual = train.content, {None, *with_usual_marks(marks)}
+    if train.kind == "graphs" and test.kind == "table":
+        held = _named(test, train.ids, "graphs")
+        test = replace(test, kind="graphs", content=own[held])
+    elif train.kind == "nodes" and test.kind in ("table", "features"):
+        test = as_nodes(test, own.graph, held := _named_nodes(test, own.graph))
+    elif train.kind == test.kind == "nodes" and _is_same(own.graph, test.content.graph):
+        gaps = {None, *marks} if pd.isna(test.labels).any() else usual  # such as -1
+        held = np.flatnonzero(labelled := np.array([label not in gaps for label in test.labels]))
+        test = replace(test, content=Nodes(own.graph, test.content.rows, labelled))
     else:
         return train, test
-    used = ~np.isin(train.content.rows, test.content.rows[test.content.used])
-    if pd.isna(train.labels[used]).all():
-        raise InputError("The test data holds out every labelled node. Label only the test nodes in it.")
-    return replace(train, content=replace(train.content, used=used)), test
+    used = ~np.isin(np.arange(len(own)), held)
+    if set(train.labels[used]) <= usual:
+        raise InputError(
+            f"The test data holds out all labelled {train.kind}. Label only those to test on in it."
+        )
+    return replace(train, content=replace(own, used=used)), test
 
 # %% ../../nbs/10_inputs/72_edges.ipynb #88fac435
 def with_graph(data: Dataset, edges: Any) -> Dataset:
-    "With any edges, and with the test nodes held out."
+    "With any edges, and with the test examples held out."
     train, test = data.train, data.test
     joins = edges is not None and test and test.kind == train.kind and test.has_ids
     others = [test] if test and joins and set(test.ids).isdisjoint(train.ids) else []
-    if (train := with_edges(train, edges, data.format, others)).kind != "nodes":
+    if (train := with_edges(train, edges, data.format, others)).kind not in ("nodes", "graphs"):
         return data
     if test:
         train, test = _held_out(train, test, data.format.unlabelled)
-    groups = np.arange(len(train.ids)) if data.groups is None else data.groups
+    groups = np.arange(len(train.ids)) if data.groups is None and train.kind == "nodes" else data.groups
     sources = data.sources | ({} if edges is None else {"edges": edges})
     return replace(data, train=train, test=test, groups=groups, sources=sources)

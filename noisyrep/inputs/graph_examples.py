@@ -150,8 +150,8 @@ def _named(examples: Examples, arrays: Arrays, what: str, source: object) -> Exa
                 "add 'batch', the graph of each node" if what == "nodes" else "count them from 0 in 'batch'"
             )
             raise InputError(
-                f"{name!r} in {source} has shape {shape}. It needs one entry for each of the {count:,} {what}. "
-                f"If it belongs to whole graphs, {hint}."
+                f"{name!r} in {source} has shape {shape}. It needs one entry for each of the {count:,} "
+                f"{what}. If it belongs to whole graphs, {hint}."
             )
     if "ids" in arrays:
         examples.ids, examples.has_ids = as_text(array_column(arrays["ids"])).to_numpy(object).tolist(), True

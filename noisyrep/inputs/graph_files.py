@@ -97,7 +97,7 @@ def tu_files(folder: Path) -> dict[str, Path]:
 def _read_tu(name: str, path: Path, as_lines: bool) -> np.ndarray:
     check_size(path.stat().st_size, path, "table")
     with _reading(path, "Each line must hold as many numbers as the others, with commas between them."):
-        text = decoded(path, None)[0].rstrip()
+        text = decoded(path, None)[0].decode().rstrip()
         if as_lines:
             return np.array([line.strip() for line in text.splitlines()], object)
         counted = name in ("edge_index", "batch")

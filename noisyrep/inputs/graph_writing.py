@@ -89,17 +89,14 @@ def write_graphs(
     "Write a corrected copy."
     arrays = (read_tu_folder if source.is_dir() else read_graph_file)(source, whole=True)
     name, ids = first_of(LABEL_NAMES, arrays), np.array(examples.ids, str)
-    if source.is_dir():
-        arrays[name or "graph_labels"] = np.array([label or "nan" for label in labels], object)
-    else:
-        arrays[name or "labels"] = _label_array(labels, arrays.get(name, ids))
     if not kept.all():
-        arrays = _without(
-            arrays if source.is_dir() else {"ids": ids} | arrays, kept, examples.kind == "graphs"
-        )
+        named = {} if source.is_dir() else {"ids": ids}
+        arrays = _without(named | arrays, kept, examples.kind == "graphs")
     if source.is_dir():
+        arrays[name or "graph_labels"] = np.array([label or "nan" for label in labels[kept]], object)
         _write_tu(arrays, tu_files(source), source, target)
         return np.arange(kept.sum()).astype(str)
+    arrays[name or "labels"] = _label_array(labels[kept], arrays.get(name, ids[kept]))
     with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for key, array in arrays.items():
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:

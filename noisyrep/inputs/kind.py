@@ -98,7 +98,7 @@ class InputKind:
         return fingerprints(content)
 
     def identities(self, content: Any) -> np.ndarray | None:
-        "(n,) numbers in which copies agree, if examples that are no copies can have nearly the same features."
+        "(n,) numbers in which copies agree, if other examples can have nearly the same features."
         return None
 
     def sample(self, content: Any, row: int) -> bytes:

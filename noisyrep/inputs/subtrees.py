@@ -19,7 +19,7 @@ from ..base.ranks import own_device
 from ..data.adjacency import recoloured, row_colours
 from ..data.examples import Examples
 from ..data.packed import GraphSet, check_layout, node_inputs, node_layout
-from .encoder import Encoder, EncoderChoice
+from .encoder import Encoder, EncoderChoice, Features
 from .spread import COMPONENTS, OfGraphs, leading_axes
 
 # %% ../../nbs/10_inputs/33_subtrees.ipynb #e543e688
@@ -39,6 +39,13 @@ class GraphEncoder(OfGraphs):
         found = self.features(graphs[np.flatnonzero(~empty)] if empty.any() else graphs, device)
         return found, dict.fromkeys(np.flatnonzero(empty).tolist(), "it has no nodes")
 
+    def transform(self, examples: Examples, device: str | None = None, shared: bool = False) -> Features:
+        found = super().transform(examples, device)
+        if (used := getattr(examples.content, "used", None)) is None:
+            return found
+        kept = np.flatnonzero(used[found.rows])
+        return replace(found, x=found.x[kept], rows=found.rows[kept])
+
 # %% ../../nbs/10_inputs/33_subtrees.ipynb #fe85c286
 class WholeGraphs(GraphEncoder):
     "Hands on the graphs themselves."
@@ -52,11 +59,12 @@ class WholeGraphs(GraphEncoder):
         return self
 
 # %% ../../nbs/10_inputs/33_subtrees.ipynb #8831b12b
-def _subtrees(graphs: GraphSet, layout: np.ndarray, depth: int) -> Iterator[np.ndarray]:
-    "The nodes' colours at each depth."
-    yield (colours := row_colours(graphs.x[:, np.unique(layout[0, ~np.isnan(layout[1])]).astype(int)]))
-    for _ in range(depth):
-        yield (colours := recoloured(graphs.links, colours))
+def _subtrees(graphs: GraphSet, layout: np.ndarray, depth: int) -> Iterator[tuple[int, np.ndarray]]:
+    "The nodes' colours at each level."
+    colours = row_colours(graphs.x[:, np.unique(layout[0, ~np.isnan(layout[1])]).astype(int)])
+    yield from ((0, colours), (0, recoloured(graphs.links, np.ones_like(colours))))
+    for level in range(1, depth + 1):
+        yield level, (colours := recoloured(graphs.links, colours))
 
 # %% ../../nbs/10_inputs/33_subtrees.ipynb #af5bdebd
 _FEWEST_GRAPHS, _MOST_SUBTREES = 5, 1000  # the latter at each depth
@@ -83,7 +91,7 @@ class Subtrees(GraphEncoder):
     @classmethod
     def fit(cls, examples: Examples, choice: EncoderChoice) -> Encoder:
         graphs, layout = examples.content, node_layout(examples.content.x)
-        common = [_common(own, graphs.batch) for own in _subtrees(graphs, layout, cls.depth)]
+        common = [_common(own, graphs.batch) for _, own in _subtrees(graphs, layout, cls.depth)]
         blank = cls(layout=layout, colours=pd.unique(np.concatenate(common)), axes=np.zeros(0))
         sample = blank._counts(graphs[np.random.default_rng(0).permutation(len(graphs))[:4000]]).toarray()
         return replace(blank, axes=leading_axes(sample - sample.mean(axis=0)))
@@ -91,10 +99,10 @@ class Subtrees(GraphEncoder):
     def _counts(self, graphs: GraphSet) -> sparse.csr_array:
         shape, known = (len(graphs), len(self.colours)), pd.Index(self.colours)
         counts = sparse.csr_array(shape)
-        for depth, colours in enumerate(_subtrees(graphs, self.layout, self.depth)):
+        for level, colours in _subtrees(graphs, self.layout, self.depth):
             found = (places := known.get_indexer(colours)) >= 0
             own = sparse.csr_array((np.ones(found.sum()), (graphs.batch[found], places[found])), shape)
-            counts += (own if self.additive else own.log1p()) / 2**depth
+            counts += (own if self.additive else own.log1p()) / 2**level
         sizes, nodes = np.diff(graphs.starts)[:, None], np.arange(len(graphs.x))
         members = sparse.csr_array((np.ones(len(nodes)), nodes, graphs.starts), (len(graphs), len(nodes)))
         sums = members @ node_inputs(self.layout[:, np.isnan(self.layout[1])], graphs.x)

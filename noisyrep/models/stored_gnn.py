@@ -21,7 +21,7 @@ _LAYOUT = ("columns", "values", "centre", "spread")
 
 @dataclass(frozen=True, eq=False)
 class StoredGNN(StoredNetwork):
-    "A network that takes `GraphSet`."
+    "A network that takes a `GraphSet`."
 
     @property
     def layout(self) -> np.ndarray:
@@ -32,11 +32,14 @@ class StoredGNN(StoredNetwork):
         return replace(self, arrays=dict(zip(_LAYOUT, node_layout(raw.x), strict=True)))
 
     def build(self, n_classes: int) -> Any:
+        from torch import nn
+
         from noisyrep.models.graph_body import GraphBody
         from noisyrep.models.small_networks import Network, widened
 
         [width] = widened(self.width, 32)
-        return Network(GraphBody(self.layout.shape[1], width, GNNS[self.name]), 2 * width, n_classes)
+        body = GraphBody(self.layout.shape[1], width, GNNS[self.name])
+        return Network(nn.Sequential(body, nn.BatchNorm1d(2 * width)), 2 * width, n_classes)
 
     def source(self, raw: Any, device: str) -> Any:
         from noisyrep.models.graph_body import as_data

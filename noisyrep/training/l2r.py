@@ -8,6 +8,7 @@ __all__ = []
 # %% ../../nbs/07_methods/38_l2r.ipynb #1871d47c
 from torch import Tensor, nn
 
+from ..data.labelled import first_tensor
 from .look_ahead import favoured, meta_gradients
 from .method import Method, Recipe
 from .stateful import require_floats, trusted_batch, trusted_pool
@@ -18,7 +19,7 @@ def l2r_weights(
 ) -> Tensor:
     "The weight of each example of a batch of inputs and labels."
     x, labels = batch
-    epsilon = x.new_zeros(len(x), requires_grad=True)
+    epsilon = first_tensor(model).new_zeros(len(labels), requires_grad=True)
 
     def loss(logits: Tensor) -> Tensor:
         return epsilon @ nn.functional.cross_entropy(logits, labels, reduction="none")

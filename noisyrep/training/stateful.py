@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from ..base.errors import InputError
 from ..base.progress import warn
 from ..base.ranks import from_first, rank, total, world_size
-from ..data.labelled import arguments, first_tensor
+from ..data.labelled import arguments, first_tensor, is_graph
 from .callbacks import own_randomness
 from .hardware import autocast
-from .method import Method, Recipe, first_epochs
+from .method import Method, Recipe, first_epochs, members
 from .state import copy_state, load_weights
 
 # %% ../../nbs/07_methods/02_stateful.ipynb #8282d0d5
@@ -83,8 +83,11 @@ def inputs_of(method: Method, rows: Tensor, augment: bool) -> Any:
 
 # %% ../../nbs/07_methods/02_stateful.ipynb #449600bc
 def require_floats(method: Method) -> None:
-    "Refuse graphs, tokens and the like."
+    "Refuse tokens and the like, and graphs unless the method and its networks take a batch as it is."
     x = inputs_of(method, torch.tensor([0]), augment=False)
+    whole = all(len(arguments(network, x)) == 1 for network in members(method.plain))
+    if is_graph(x) and whole and not method.alters_inputs:
+        return
     if not (isinstance(x, Tensor) and x.is_floating_point()):
         raise InputError(
             f"{type(method).__name__} needs images or vectors of floats. Use a loss, such as gce."
