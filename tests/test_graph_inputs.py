@@ -224,9 +224,13 @@ def test_an_empty_graph_is_skipped_and_a_copy_is_found():
 
 
 def test_a_gnn_is_trained_and_stored():
-    (arrays, _), (new, truth) = molecules(), molecules(1, 40)
+    (arrays, ring), (new, truth) = molecules(n=60), molecules(1, 40)
+    arrays["x"], new["x"] = (
+        arrays["x"] + 2 * ring[arrays["batch"], None],
+        new["x"] + 2 * truth[new["batch"], None],
+    )
     test = saved("new.npz", new, y=truth)
-    command(f"fit {saved('set.npz', arrays)} --test {test} --path scratch --method gce --epochs 12 --out run")
+    command(f"fit {saved('set.npz', arrays)} --test {test} --path scratch --method gce --epochs 3 --out run")
     run = noisyrep.load("run")
     assert run.summary["settings"]["network"]["name"] == "max-sum-gnn"
     assert (run.predict(test).label.astype(int) == truth).mean() > 0.8

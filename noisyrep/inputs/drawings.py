@@ -67,7 +67,7 @@ def draw_node(graph: WholeGraph, node: int, labels: np.ndarray, palette: Mapping
     for place, own in enumerate(nodes):
         others = np.isin(nodes[:place], links.indices[links.indptr[own] : links.indptr[own + 1]])
         edges += [(place, other) for other in np.flatnonzero(others).tolist()]
-    texts = [_text(0, graph.ids[node], 10, 16)]
+    texts = [_text(0, f"id {graph.ids[node]}", 8, 19)]
     for at, own in zip(ring.tolist(), near, strict=True):
         texts += [_text(at, labels[own] or "?", 10, 12), _text(at + 0.19j, graph.ids[own], 6, 14)]
     count = f"{len(near)} of {len(around):,}" if len(near) < len(around) else len(around)
