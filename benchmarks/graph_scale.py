@@ -1,4 +1,4 @@
-"""Processor time on one thread for ever larger random graphs: to read and encode them, and for a whole fit."""
+"""Processor time on one thread for large random graphs: to read and encode them, and for a whole fit."""
 
 import argparse
 import tempfile
