@@ -211,6 +211,17 @@ def test_graphs_go_the_whole_way():
         noisyrep.export(run, "mended.npz")
 
 
+def test_tu_numbers_may_be_written_as_floats_but_no_line_is_passed_over():
+    arrays, _ = molecules(n=4)
+    expected = read_examples(as_tu("toy", arrays)).content.fingerprints
+    np.savetxt("toy/TOY_A.txt", arrays["edge_index"].T + 1, delimiter=",", newline="\r\n")
+    assert np.array_equal(read_examples("toy").content.fingerprints, expected)
+    for text, message in (("#N/A, 2\n2, 3", "Cannot read"), ("0, 1", "counts 1, 2, 3")):
+        Path("toy/TOY_A.txt").write_text(text)
+        with pytest.raises(InputError, match=message):
+            read_examples("toy")
+
+
 def test_an_empty_graph_is_skipped_and_a_copy_is_found():
     graphs = as_objects(molecules()[0])
     mirrored = Data(graphs[3].x.flip(0), len(graphs[3].x) - 1 - graphs[3].edge_index, y=1 - graphs[3].y)

@@ -172,6 +172,8 @@ def _graphs(x: np.ndarray, edges: np.ndarray, batch: np.ndarray, listed: int, so
         raise InputError(
             f"All edges in {source} lie in its first graph. Number the nodes through all graphs."
         )
+    if not edges.size:
+        warn("The graphs have no edges, so only their nodes describe them.")
     return GraphSet.of(x, edges, batch, count)
 
 # %% ../../nbs/10_inputs/31_graph_examples.ipynb #348f40da

@@ -103,14 +103,12 @@ def _read_tu(name: str, path: Path, as_lines: bool) -> np.ndarray:
         counted = name in ("edge_index", "batch")
         if not text:
             return np.zeros((2, 0) if name == "edge_index" else (0, 1), int)
-        numbers = np.loadtxt(
-            io.StringIO(text, None), np.int64 if counted else np.float64, delimiter=",", ndmin=2
-        )
-    if counted and numbers.min() < 1:
-        raise InputError(
-            f"{path} holds {numbers.min()}, and the TU format counts from 1. Add 1 to each number."
-        )
-    return numbers.T - 1 if name == "edge_index" else numbers - counted
+        numbers = np.loadtxt(io.StringIO(text, None), comments=None, delimiter=",", ndmin=2)
+    if not counted:
+        return numbers
+    if (odd := ~((numbers >= 1) & (numbers < 2**53) & (numbers == numbers.round()))).any():
+        raise InputError(f"{path} holds {numbers[odd][0]:g}. The TU format counts 1, 2, 3, and so on.")
+    return (numbers.T if name == "edge_index" else numbers).astype(np.int64) - 1
 
 # %% ../../nbs/10_inputs/30_graph_files.ipynb #3c99b552
 def read_tu_folder(folder: Path, whole: bool = False) -> Arrays:
@@ -154,7 +152,7 @@ def _collated(graphs: list[Arrays]) -> Arrays:
                 own for own, size in zip(graphs, sizes, strict=True) if size or name not in FEATURE_NAMES
             )
             found[name] = np.concatenate(
-                [np.atleast_1d(own.get(name, np.array(None))) for own in having] or [[]]
+                [np.atleast_1d(own.get(name, np.array(None))) for own in having] or [np.zeros(0)]
             )
     except ValueError as error:
         raise InputError("The graphs differ in the shape of their x or y. Make them all alike.") from error
