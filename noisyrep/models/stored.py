@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from PIL import Image
@@ -103,7 +103,7 @@ def _new_bodies(network: Any) -> list[Any]:
     from noisyrep.models.networks import is_listed
 
     try:
-        if network.preprocessing and not network.recipe and not is_listed(network.name):
+        if network.from_catalogue and not network.recipe and not is_listed(network.name):
             raise ValueError("no such network is known")
         # The margin is for what is built and then dropped, such as the text half of CLIP.
         with torch.random.fork_rng([]), _at_most(8 * sum(a.size for a in network.arrays.values()) + 2**26):
@@ -153,6 +153,7 @@ def _features(network: Any, raw: Raw, device: str) -> np.ndarray:
 class NetworkShape:
     "How to build a network, and feed it."
 
+    from_catalogue: ClassVar[bool] = True  # or else a subclass builds it
     name: str
     width: float
     preprocessing: Preprocessing | None  # None if it takes rows of numbers

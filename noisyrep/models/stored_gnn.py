@@ -23,6 +23,8 @@ _LAYOUT = ("columns", "values", "centre", "spread")
 class StoredGNN(StoredNetwork):
     "A network that takes a `GraphSet`."
 
+    from_catalogue = False
+
     @property
     def layout(self) -> np.ndarray:
         "Of a node's inputs."
