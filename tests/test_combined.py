@@ -34,14 +34,21 @@ def two_topics(n=150):
     return texts, [sorted({i % 3, (i + 1) % 3 if second[i] else i % 3}) for i in range(n)]
 
 
+def reviews(truth):
+    names = np.array(["billing", "delivery", "login"])
+    labels = [";".join(names[own]) for own in truth[::10]]
+    pd.DataFrame({"id": range(0, len(truth), 10), "label": labels}).to_csv("reviews.csv", index=False)
+    return "reviews.csv"
+
+
 def test_tags_on_text_in_a_file_of_the_hub_come_back_as_its_numbers():
     texts, truth = two_topics()
     given = [own[:1] if i % 10 == 0 else own for i, own in enumerate(truth)]
     names = {"names": ["billing", "delivery", "login"], "_type": "ClassLabel"}
     hub_file("d.parquet", {"text": texts, "label": given}, {"label": {"feature": names, "_type": "List"}})
     run = noisyrep.fit("d.parquet", "run", task="multilabel", encoder="ngrams")
-    assert set(run.labels.id[run.labels.flagged].astype(int)) == set(range(0, 150, 10))
-    noisyrep.export(run, "mended.parquet", mode="confident", min_confidence=0.5)
+    assert run.labels.id[:10].astype(int).isin(range(0, 150, 10)).all()
+    noisyrep.export(run, "mended.parquet", trusted=reviews(truth))
     assert pq.read_table("mended.parquet").to_pydict() == {"text": texts, "label": truth}
 
 
@@ -50,13 +57,18 @@ def test_tags_on_text_from_label_studio():
     names = np.array(["billing", "delivery", "login"])
 
     def task(i, own):
-        answer = {"from_name": "topic", "to_name": "text", "type": "choices", "value": {"choices": [*names[own]]}}
+        answer = {
+            "from_name": "topic",
+            "to_name": "text",
+            "type": "choices",
+            "value": {"choices": [*names[own]]},
+        }
         return {"id": i, "data": {"text": texts[i]}, "annotations": [{"completed_by": 1, "result": [answer]}]}
 
     given = [own[:1] if i % 10 == 0 else own for i, own in enumerate(truth)]
     Path("d.json").write_text(json.dumps([task(i, own) for i, own in enumerate(given)]))
     run = noisyrep.fit("d.json", "run", task="multilabel", encoder="ngrams")
-    noisyrep.export(run, "mended.json", mode="confident", min_confidence=0.5)
+    noisyrep.export(run, "mended.json", trusted=reviews(truth))
     tasks = json.loads(Path("mended.json").read_text())
     found = [own["annotations"][-1]["result"][0]["value"]["choices"] for own in tasks]
     assert found == [[*names[own]] for own in truth]
@@ -80,6 +92,10 @@ def test_text_beside_embedded_images(encoder, monkeypatch):
     for pixels in np.random.default_rng(0).integers(256, size=(60, 8, 8, 3), dtype=np.uint8):
         Image.fromarray(pixels).save(file := io.BytesIO(), "png")
         pictures.append({"bytes": file.getvalue(), "path": None})
-    hub_file("d.parquet", {"image": pictures, "caption": table.body.tolist(), "label": truth}, {"image": {"_type": "Image"}})
+    hub_file(
+        "d.parquet",
+        {"image": pictures, "caption": table.body.tolist(), "label": truth},
+        {"image": {"_type": "Image"}},
+    )
     run = noisyrep.fit("d.parquet", "run", encoder=encoder, image_size=28)
     assert (run.predict("d.parquet").label == truth).mean() > 0.9

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['embed']
 
-# %% ../../nbs/13_app/43_embedding.ipynb #76d0e920
+# %% ../../nbs/13_app/43_embedding.ipynb #b4c7baad
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from .pipeline import private_encoder
 from ..base.outputs import Output
@@ -19,6 +20,7 @@ from ..data.archives import unpacking
 from ..data.examples import Data, Location
 from ..data.tables import table_flags
 from ..data.tag_labels import written_tags
+from ..inputs.edges import with_edges
 from ..inputs.encoder import EncoderChoice
 from ..inputs.feature_files import write_features
 from ..inputs.label_files import read_annotated
@@ -33,6 +35,7 @@ def embed(
     out: Location | None = None,  # an .npz file to write as well, which `fit` and `predict` take
     *,
     encoder: Location | None = None,  # a Hugging Face or timm name, a folder or a run; by default DINOv2
+    edges: Location | pd.DataFrame | None = None,  # as in `fit`, for a table of nodes
     image_size: int | None = None,  # by default chosen from the images
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     task: str = "classification",  # multilabel if the labels are lists of tags
@@ -48,7 +51,7 @@ def embed(
         from_first(lambda: Output(target, "embedding", [data]).check(".npz"))
     how = table_flags(encoding, sheet, decimal, date_order)
     how = replace(how, tags=find_task(task).tags, separator=label_separator)
-    examples, _ = read_annotated(data, how=how, annotators=False)
+    examples = with_edges(read_annotated(data, how=how, annotators=False)[0], edges, how)
     if how.tags and any(examples.labels):
         examples.labels = written_tags(examples.labels)
     chosen = from_first(lambda: encoder_for(examples, EncoderChoice(encoder, image_size, device)))
@@ -63,7 +66,9 @@ def embed(
     def write(path: Path) -> None:
         whole = not (chosen.digest or isinstance(chosen, TrainedNetwork))
         made_by = chosen.to_json(with_folder=True) if whole else {"digest": chosen.digest}
-        with Output(path, "embedding", [data, examples.content, private_encoder(encoder)]).draft() as draft:
+        with Output(
+            path, "embedding", [data, edges, examples.content, private_encoder(encoder)]
+        ).draft() as draft:
             write_features(draft, features.x, ids, examples.labels[features.rows], made_by)
 
     if target:

@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['export']
 
-# %% ../../nbs/13_app/62_exporting.ipynb #dd348e9b
+# %% ../../nbs/13_app/62_exporting.ipynb #b8fa4e2a
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -40,6 +40,8 @@ from ..data.labels import as_floats
 from ..data.tables import table_flags
 from ..data.tag_labels import written_tags
 from ..inputs.embedded import embedded_columns
+from ..inputs.graph_files import is_graph_file
+from ..inputs.graph_writing import write_graphs
 from ..inputs.registry import KINDS
 
 # %% ../../nbs/13_app/62_exporting.ipynb #2e1d902c
@@ -122,6 +124,9 @@ class Exported:
     test: Path | None = None  # the corrected test data, if a review changed it
 
 # %% ../../nbs/13_app/62_exporting.ipynb #b13272a6
+_FOLDERS, _GRAPHS = ("images", "tu"), ("npz", "tu")  # forms of an export
+
+
 def _log_of(out: Path, folder: bool) -> Path:
     return out / "changes.csv" if folder else out.with_name(out.name.removesuffix(".csv") + "-changes.csv")
 
@@ -130,13 +135,13 @@ def _log_of(out: Path, folder: bool) -> Path:
 class _Job:
     source: Source
     out: Path
-    form: str  # labels, table, or images for any folder or archive
+    form: str  # labels, table, images for any folder or archive, or for graphs npz or tu
     mode: str
     min_confidence: float
 
     @property
     def log(self) -> Path:
-        return _log_of(self.out, self.form == "images" and not self.packed)
+        return _log_of(self.out, self.form in _FOLDERS and not self.packed)
 
     @property
     def packed(self) -> bool:
@@ -172,6 +177,8 @@ class _Job:
     def form_of(self, split: str) -> str:
         "The form in which a split can be written."
         now = self.source.read(split)
+        if self.form in _GRAPHS:
+            return self.form if split == "train" else "labels"
         part, layout = self.part_of_root(split), self.layouts.get(split)
         if layout and part:
             return "layout"
@@ -191,6 +198,8 @@ class _Job:
             return self.out / part
         if split == "train":
             return self.out
+        if self.form in _GRAPHS:
+            return self.out.with_name(self.out.name.removesuffix(".npz") + "-test.csv")
         if self.form == "images":
             stem = self.out.name[: -len(archive_suffix(self.out)) or None]
             return self.out.with_name(stem + "-test" + ".csv" * (form != "images"))
@@ -226,6 +235,15 @@ def _write_split(
             rows, (place if place.is_dir() else place.parent) if place else Path(), path, folders
         )
     labels = rows.label.mask(unchanged & rows.label.isna(), rows.written)
+    if form in _GRAPHS and place and now:
+        here = rows.assign(label=labels)[rows.place >= 0].sort_values("place")
+        new = here.label.to_numpy(object, na_value=None)
+        ids = pd.Series(
+            write_graphs(place, now[0], new, here.kept.to_numpy(bool), path), here.index[here.kept]
+        )
+        if (ids != here.id[here.kept]).any():
+            warn("The TU format has no ids, so the graphs move up. Reviews without a hash will not fit them.")
+        return rows.assign(new_id=ids.reindex(rows.index, fill_value=""))
     if source.format.quantities:
         erased = rows.label.notna() & pd.isna(labels := as_floats(labels))
         rows = noted(rows.assign(label=rows.label.mask(erased, None)), erased, "not a number")
@@ -261,7 +279,7 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
         outputs.append(Output(target, "export", inputs, folder, job.log))
         _check(outputs[-1], force)
 
-    if job.form != "images" or job.packed:
+    if job.form not in _FOLDERS or job.packed:
         check(job.log, False)
     examples, parts = current_examples(job.source, trusted), {}
     if job.mode == "reviewed" and not examples.decision.isin(["label", "drop"]).any():
@@ -276,7 +294,7 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
             target, part = job.target(split, form := job.form_of(split)), job.part_of_root(split)
             if split == "train" or not part or form == "labels":
                 check(
-                    job.out if split == "train" else target, form in ("images", "layout") and not job.packed
+                    job.out if split == "train" else target, form in (*_FOLDERS, "layout") and not job.packed
                 )
             parts[target] = with_history(rows), form
             if form == "images" and (now := job.source.read(split)):
@@ -309,7 +327,7 @@ def _export_data(job: _Job, trusted: list[Path], given: list[Path], force: bool)
     return Exported(job.out, job.log, changes, int(done[0].kept.sum()), next(iter(list(parts)[1:]), None))
 
 # %% ../../nbs/13_app/62_exporting.ipynb #4be8f111
-_OTHER_FILES: tuple[str, ...] = (".txt", ".ndjson", ".xls", ".npz", ".npy", ".gz", ".7z", ".rar")
+_OTHER_FILES: tuple[str, ...] = (".txt", ".ndjson", ".xls", ".npy", ".gz", ".7z", ".rar")
 _OTHER_FILES += (".pt", ".pkl", ".safetensors")
 
 
@@ -336,6 +354,19 @@ def _check_flags(
         warn("--min-confidence has no effect without --mode confident.")
 
 # %% ../../nbs/13_app/62_exporting.ipynb #306024e4
+def _graph_form(source: Source, folder: bool, named: Path) -> str:
+    "The form of a file or folder of graphs, which must be the one that was read."
+    if not (place := source.find("train")):
+        raise source.lost()
+    form = "tu" if place.is_dir() else "npz" if is_graph_file(place) else ""
+    if form != ("tu" if folder else "npz"):
+        own = {"tu": f"{named.stem}, a folder", "npz": f"{named.stem}.npz"}.get(
+            form, f"{named.stem}.csv --whole-table"
+        )
+        raise InputError(f"Graphs are written in the form that was read. Use --out {own}.")
+    return form
+
+# %% ../../nbs/13_app/62_exporting.ipynb #c2862a68
 def _is_own_form(source: Source, suffix: str) -> bool:
     "Whether a table is written whole without being asked, as ids and labels alone would be another form."
     if suffix not in (".json", ".parquet") or not (now := source.read("train")) or not (table := now[1]):
@@ -382,7 +413,7 @@ def export(
     moved = [as_path(data, "data")] if isinstance(data, str | os.PathLike) else []
     suffix, given = archive_suffix(named) or named.suffix.lower(), [*reviews, *moved]
     _check_flags(suffix, mode, min_confidence, precision, bool(reviews or whole_table) or data is not None)
-    packed, folder = suffix in ARCHIVES, suffix not in (*EXPORTED_TABLES, *ARCHIVES, ".onnx")
+    packed, folder = suffix in ARCHIVES, suffix not in (*EXPORTED_TABLES, *ARCHIVES, ".onnx", ".npz")
     _spare(named.resolve(), run, given)
     target = named.resolve() if folder else named.absolute().parent.resolve() / named.name
     _spare(target, run, given)
@@ -397,6 +428,13 @@ def export(
             output.seal(draft / target.name)
         return Exported(target)
     source = Source.of(run, data, table_flags(encoding, sheet, decimal, date_order))
+    if (folder or suffix == ".npz") and source.details.kind in ("nodes", "graphs"):
+        job = _Job(source, target, _graph_form(source, folder, named), mode, min_confidence)
+        return _export_data(job, reviews, given, force)
+    if suffix == ".npz":
+        raise InputError(
+            f"An export cannot be a .npz file, unless it holds graphs. Use --out {named.stem}.csv."
+        )
     form = (
         "images" if folder or packed else "table" if whole_table or _is_own_form(source, suffix) else "labels"
     )

@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['probe']
 
-# %% ../../nbs/13_app/46_probing.ipynb #843887cc
+# %% ../../nbs/13_app/46_probing.ipynb #e96d9532
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,6 +33,7 @@ from ..data.labels import as_classes, folded
 from ..data.tables import TableFormat, read_table, table_flags
 from ..data.tag_labels import NO_TAGS, as_tags, check_not_tags, count_tags, tag_matrix
 from ..data.tag_tables import with_tags
+from ..inputs.edges import with_edges
 from ..inputs.encoder import Encoder, EncoderChoice, Features
 from ..inputs.folders import splits
 from ..inputs.label_files import read_annotated
@@ -47,13 +48,16 @@ from ..tasks.registry import find_task
 _FORMAT, _FEWEST = 1, 2 * FOLDS
 
 
-def _trusted_examples(data: Data, files: list[Path], id_column: str, how: TableFormat) -> Examples:
+def _trusted_examples(
+    data: Data, files: list[Path], id_column: str, how: TableFormat, edges: Any = None
+) -> Examples:
     if isinstance(data, str | os.PathLike) and (parts := splits(Path(data), how=how)):
         warn(f"{input_name(data)} holds splits and not classes, so its {parts[0].name}/ is probed.")
         data = parts[0]
     examples = read_annotated(data, None, id_column, how=how, annotators=False)[0]
     require_distinct(examples.ids)
     reviews = read_reviews(files, examples, None, id_column, how)
+    examples = with_edges(examples, edges, how)
     labels = reviews.examples.trusted_label.to_numpy(object)
     rows, content = np.flatnonzero(pd.notna(labels)), examples.content
     if (kind := KINDS[examples.kind]).suffixes:
@@ -110,8 +114,10 @@ def _count_seen(name: str, encoder: Encoder, examples: Examples, device: str | N
 
 # %% ../../nbs/13_app/46_probing.ipynb #bb4baf35
 def _encoders(examples: Examples, names: list[str], size: int | None, device: str | None) -> list[Encoder]:
-    if not (KINDS[examples.kind].suffixes or text_columns_of(examples)) and (
-        plain := [name for name in names if not is_run(name)]
+    if (
+        examples.kind in ("table", "features")
+        and not text_columns_of(examples)
+        and (plain := [name for name in names if not is_run(name)])
     ):
         raise InputError(
             f"The data holds no images, so only run folders can be ranked, and not {some(plain)}. "
@@ -187,6 +193,7 @@ def probe(
     trusted: Location | Sequence[Location],  # files of verified labels
     encoder: Location | Sequence[Location],  # encoders as in `fit`, and run folders
     id_column: str = "id",
+    edges: Location | pd.DataFrame | None = None,  # as in `fit`, for a table of nodes
     image_size: int | None = None,  # for the encoders; a run keeps its own
     device: str | None = None,  # cpu, cuda or cuda:N; by default the best one present
     seed: int = 0,
@@ -211,7 +218,7 @@ def probe(
     with collect_warnings() as warnings:
         how = table_flags(encoding, sheet, decimal, date_order, unlabelled)
         how = _with_task(how, task, label_separator, names, files[0])
-        examples = _trusted_examples(data, files, id_column, how)
+        examples = _trusted_examples(data, files, id_column, how, edges)
         if not how.tags and label_separator is None:
             check_not_tags(examples.labels)
         _check_enough(examples.labels)
@@ -231,5 +238,5 @@ def probe(
         about = {"classes": classes.tolist(), "commonest_share": float(counts.max() / len(labels))}
         about |= {"warnings": list(dict.fromkeys(warnings)), "settings": settings}
         about["encoders"] = {name: way.to_json() for name, way in zip(names, ways, strict=True)}
-        _write(Output(folder, "probe", [data, *files, examples.content], is_folder=True), table, about)
+        _write(Output(folder, "probe", [data, edges, *files, examples.content], is_folder=True), table, about)
     return table

@@ -91,7 +91,7 @@ def _best(scores: Sequence[np.ndarray], allowed: Sequence[bool]) -> int:
 
 # %% ../../nbs/13_app/07_representation.ipynb #59d0c8e8
 def _looks_like_rules(candidates: Sequence[Sequence[Encoder]], scores: Sequence[np.ndarray]) -> bool:
-    "Whether word counts predict the labels clearly better than a network that knows the language."
+    "Whether word counts predict nearly all labels, and clearly more than a network in its language."
     alone = [
         (own[-1], score)
         for own, score in zip(candidates, scores, strict=True)
@@ -99,7 +99,7 @@ def _looks_like_rules(candidates: Sequence[Sequence[Encoder]], scores: Sequence[
     ]
     counts = [score for last, score in alone if last.learns_rules]
     meaning = [score for last, score in alone if isinstance(last, Sentences) and last.suits]
-    return any(clearly_better(one, other) for one in counts for other in meaning)
+    return any(one.mean() > 0.75 and clearly_better(one, other) for one in counts for other in meaning)
 
 # %% ../../nbs/13_app/07_representation.ipynb #d130a5fb
 _RULES = (

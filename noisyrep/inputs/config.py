@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FitConfig']
 
-# %% ../../nbs/10_inputs/00_config.ipynb #bbc48e4b
+# %% ../../nbs/10_inputs/00_config.ipynb #723d0a9c
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field
@@ -63,6 +63,9 @@ class FitConfig:
     seed: int = _setting(0, "N", "The same seed gives the same result.")
     ignore_column: Sequence[str] = _setting((), "NAME", "A column that is no feature. May be repeated.")
     text_column: Sequence[str] = _setting((), "NAME", "A column of free text. [default: found by its look]")
+    edges: Any = _setting(
+        None, "FILE", "A table of source and target ids, which makes the rows a graph's nodes."
+    )
     group_column: str | None = _setting(None, "NAME", _GROUP)
     class_weight: str | None = _setting(None, "balanced", "Predict as if all classes were equally common.")
     pred_probs: Any = _setting(None, "FILE", "Your model's held-out probabilities: id, and each class.")

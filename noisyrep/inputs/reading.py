@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['from_table']
 
-# %% ../../nbs/10_inputs/60_reading.ipynb #b7736b9b
+# %% ../../nbs/10_inputs/60_reading.ipynb #908c7025
 import os
 from dataclasses import replace
 from difflib import get_close_matches
@@ -125,7 +125,7 @@ def read_examples(
         examples.labels, separator = read_tags(written.fillna(NO_LABEL) if path.is_dir() else written, how)
         examples.label_format = replace(how, separator=separator, fitted=None)
     elif (how.quantities or how.unlabelled) and not labelled_elsewhere:
-        stored = path.suffix.lower() == ".npz"  # by a program, and so with decimal points
+        stored = not KINDS[examples.kind].suffixes  # by a program, and so with decimal points
         table = Table.of(
             pd.DataFrame({"label": examples.labels}), path, replace(how, decimal=".") if stored else how
         )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['KINDS', 'register_kind', 'content_hashes', 'load_encoder', 'representations', 'encoder_for']
 
-# %% ../../nbs/10_inputs/50_registry.ipynb #7caa2b62
+# %% ../../nbs/10_inputs/50_registry.ipynb #dff790d0
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from ..data.examples import Examples, Location
 from ..data.hashes import hash_texts
 from .encoder import Encoder, EncoderChoice
 from .features import FeatureInput, ReadyFeatures
+from .graph_kinds import GraphInput, NodeInput
 from .images import ImageInput
 from .joined import ENCODERS, Joined, joined, load_part
 from .kind import InputKind
@@ -43,6 +44,8 @@ def register_kind(kind: InputKind) -> None:
 # %% ../../nbs/10_inputs/50_registry.ipynb #d7bdf947
 register_kind(TableInput())
 register_kind(FeatureInput())
+register_kind(NodeInput(lambda examples, choice: encoder_for(examples, choice)))
+register_kind(GraphInput())
 register_kind(TextInput())
 register_kind(ImageInput())
 
