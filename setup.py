@@ -11,7 +11,11 @@ settings = {name: value.strip().splitlines() for name, value in parser["DEFAULT"
 setup(
     version=settings["version"][0],
     install_requires=settings["requirements"],
-    extras_require={"dev": settings["dev_requirements"], "bench": settings["bench_requirements"]},
+    extras_require={
+        "sound": settings["sound_requirements"],
+        "dev": settings["dev_requirements"] + settings["sound_requirements"],
+        "bench": settings["bench_requirements"],
+    },
     entry_points={"console_scripts": settings["console_scripts"], "nbdev": ["noisyrep=noisyrep._modidx:d"]},
     packages=[*find_packages(include=["noisyrep*"]), "noisyrep.experiments"],
     package_dir={"noisyrep.experiments": "nbs/experiments"},

@@ -97,7 +97,7 @@ def write_images(rows: pd.DataFrame, root: Path, folder: Path, folders: dict[str
     if (
         missing := rows.kept & ~rows.file.map(lambda file: os.path.isfile(file) and os.access(file, os.R_OK))
     ).any():
-        warn(f"{missing.sum():,} images are missing, and are not exported: {some(rows.id[missing])}.")
+        warn(f"{missing.sum():,} files are missing, and are not exported: {some(rows.id[missing])}.")
     rows = noted(rows.assign(kept=rows.kept & ~missing), missing, "missing")
     rows["new_id"] = new_ids(rows, folders)
     old, new = (rows[name].str.replace(r"(?s).*/", "", regex=True) for name in ("path", "new_id"))
@@ -105,7 +105,7 @@ def write_images(rows: pd.DataFrame, root: Path, folder: Path, folders: dict[str
     rows = noted(rows, rows.kept & rows.label.isna(), "unlabelled")
     rows = noted(rows, rows.kept & (rows.skipped != ""), "unreadable: " + rows.skipped)
     kept = rows[rows.kept]
-    with progress(len(kept), "Copying", "images") as bar:
+    with progress(len(kept), "Copying", "files") as bar:
         for file, name in zip(kept.file, kept.new_id, strict=True):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, folder / name)

@@ -85,7 +85,7 @@ def _count_seen(name: str, encoder: Encoder, examples: Examples, device: str | N
 
 # %% ../../nbs/13_app/46_probing.ipynb #bb4baf35
 def _encoders(examples: Examples, names: list[str], size: int | None, device: str | None) -> list[Encoder]:
-    if examples.kind != "images" and (plain := [name for name in names if not is_run(name)]):
+    if not KINDS[examples.kind].suffixes and (plain := [name for name in names if not is_run(name)]):
         raise InputError(
             f"The data holds no images, so only run folders can be ranked, and not {some(plain)}. "
             "Give the images themselves as DATA."

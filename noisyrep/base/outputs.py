@@ -218,7 +218,10 @@ class Output:
     @cached_property
     def withheld(self) -> int:
         "The permission bits that it must lack."
-        groups = (each if isinstance(each, list | tuple) else [each] for each in self.inputs)
+        groups = (
+            each if isinstance(each, Sequence) and not isinstance(each, str) else [each]
+            for each in self.inputs
+        )
         return withheld_bits(_paths(item for group in groups for item in group), self.path)
 
     def restrict(self, path: Path) -> None:

@@ -15,10 +15,13 @@ from pathlib import Path
 # %% ../../nbs/00_base/13_permissions.ipynb #092e7e38
 def _guards(inputs: Iterable[Path], passed: set[Path]) -> Iterator[tuple[os.stat_result, int]]:
     "All that guards these inputs, each with the permission that a reader needs on it."
-    waiting, opened = list(inputs), set[tuple[int, int]]()
+    waiting, opened = [iter(inputs)], set[tuple[int, int]]()  # iterators, as there may be millions of files
     while waiting:
+        if (path := next(waiting[-1], None)) is None:
+            waiting.pop()
+            continue
         with suppress(OSError, ValueError):  # a name that is no path, such as a benchmark's
-            found = (path := waiting.pop()).stat()
+            found = path.stat()
             if (above := path.resolve().parent if path.is_symlink() else path.parent) not in passed:
                 real = above.resolve()
                 yield from ((own.stat(), 1) for own in {real, *real.parents} - passed)
@@ -26,7 +29,7 @@ def _guards(inputs: Iterable[Path], passed: set[Path]) -> Iterator[tuple[os.stat
             yield found, 5 if (is_folder := stat.S_ISDIR(found.st_mode)) else 4
             if is_folder and (key := (found.st_dev, found.st_ino)) not in opened:
                 opened.add(key)
-                waiting += [own for own in path.iterdir() if not own.name.startswith(".")]
+                waiting.append(map(path.joinpath, [name for name in os.listdir(path) if name[0] != "."]))
 
 # %% ../../nbs/00_base/13_permissions.ipynb #10ab177c
 def withheld_bits(inputs: Iterable[Path], output: Path) -> int:

@@ -22,7 +22,7 @@ from ..base.errors import InputError, some
 from ..base.progress import warn
 from .cells import as_text, exact_text, find_column
 from .examples import Examples
-from .images import IMAGE_SUFFIXES
+from .images import IMAGE_SUFFIXES, SOUND_SUFFIXES
 from .labels import label_array
 from .tables import Table
 
@@ -36,7 +36,7 @@ def _tidy(name: str) -> str:
     return name.replace("//", "/").replace("/./", "/").removeprefix("./")
 
 # %% ../../nbs/03_data/28_ids.ipynb #4c7570aa
-_SUFFIXES = {suffix[1:] for suffix in IMAGE_SUFFIXES}
+_SUFFIXES = {suffix[1:] for suffix in (*IMAGE_SUFFIXES, *SOUND_SUFFIXES)}
 
 
 def _stem(name: str) -> str:
@@ -119,8 +119,8 @@ def match_ids(wanted: Sequence[str], ids: Sequence[str], folder: Path | None = N
             astray.append(f"{name} for {ids[row]}")
     if astray and len(set(map(_loosest, ids))) == len(ids):
         raise InputError(
-            f"Some ids name another folder than the image of that name is in: {some(astray, 3)}. "
-            "If the images were moved, give their present paths, or their file names alone."
+            f"Some ids name another folder than the file of that name is in: {some(astray, 3)}. "
+            "If the files were moved, give their present paths, or their file names alone."
         )
     rows[rows < 0] = [found.get(wanted[i], -1) for i in np.flatnonzero(rows < 0).tolist()]
     return rows
@@ -223,7 +223,7 @@ def report_unmatched(path: Path, wanted: pd.Series, lost: np.ndarray, examples: 
     "Refuse a file that names no example, and warn of ids that name none."
     if lost.all():
         where = f" in the folder {examples.folder.resolve().name!r}" if examples.folder else ""
-        fix = " Paths through another folder mean other images; if they are these, cut it off." * bool(where)
+        fix = " Paths through another folder mean other files; if they are these, cut it off." * bool(where)
         raise InputError(
             f"No id in {path} matches the data. The file has {some(wanted, 3)}; the data has "
             f"{some(examples.ids, 3)}{where}.{fix} Check --id-column."

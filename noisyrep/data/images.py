@@ -15,12 +15,12 @@ import re
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from joblib import Parallel, delayed
 from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
 
 from ..base.device import cores
@@ -148,18 +148,20 @@ def _extent(picture: Picture) -> tuple[float, float, int] | None:
 # %% ../../nbs/03_data/14_images.ipynb #a3fa1545
 def pixel_range(pictures: Sequence[Picture]) -> PixelRange | None:
     "One scale for those of the images that are deeper than 8 bits, if any is."
-    with ThreadPoolExecutor(cores()) as pool:
-        extents = [*filter(None, pool.map(_extent, filter(_starts_deep, pictures)))]
-    if not extents:
+    work = map(delayed(_extent), filter(_starts_deep, pictures))
+    low, peak, white, fractions, declared = math.inf, -math.inf, 0, False, True
+    for own in filter(None, Parallel(cores(), backend="threading", return_as="generator")(work)):
+        low, peak, white = min(low, own[0]), max(peak, own[1]), max(white, own[2])
+        fractions, declared = fractions or 0 < own[1] < 1, declared and own[2] > 0
+    if low == math.inf:
         return None
-    lows, peaks, declared = zip(*extents, strict=True)
-    if max(peaks) > 255 and any(0 < peak < 1 for peak in peaks):
+    if peak > 255 and fractions:
         raise InputError(
             "Some images hold fractions from 0 to 1, and others values past 255. Save them all at one scale."
         )
-    if all(declared):
-        return 0.0, float(max(declared + peaks))
-    span = max(peaks) - (black := min(0.0, *lows))
+    if declared:
+        return 0.0, float(max(white, peak))
+    span = peak - (black := min(0.0, low))
     top = next((top for top in (1, 255, 1023, 4095, 16383, 65535) if top / 8 < span <= top), span or 1)
     return black, black + top
 
@@ -295,6 +297,10 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp"),
     *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".avif"),
 )
+SOUND_SUFFIXES = (
+    *(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au"),
+    *(".m4a", ".aac", ".wma", ".amr"),  # these cannot be decoded, and so are listed as skipped
+)
 _DOCUMENTS = (
     *TABLE_SUFFIXES,
     *(".json", ".md", ".html", ".xml", ".yaml", ".yml", ".db", ".ini", ".log", ".py", ".ipynb"),
@@ -302,14 +308,16 @@ _DOCUMENTS = (
 )
 
 
+def is_document(path: str) -> bool:
+    "Whether a file is named as the notes and tables are that lie beside data."
+    name = path.rpartition("/")[2].lower()
+    return name.endswith(_DOCUMENTS) or name in ("readme", "license", "licence", "icon\r")
+
+# %% ../../nbs/03_data/14_images.ipynb #52558c10
 def image_names(folder: Path) -> tuple[list[str], list[str]]:
     "The sorted paths below `folder` of the files that should be images, and warnings."
-
-    def is_document(name: str) -> bool:
-        return name.endswith(_DOCUMENTS) or name in ("readme", "license", "licence", "icon\r")
-
     names, notes = files_below(folder)
-    documents = {name for name in names if is_document(name.rpartition("/")[2].lower())}
+    documents = set(filter(is_document, names))
     return [name for name in names if name not in documents or opens_as_image(folder / name)], notes
 
 # %% ../../nbs/03_data/14_images.ipynb #f8af42e8

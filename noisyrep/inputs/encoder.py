@@ -85,7 +85,7 @@ def _with_skipped(x: np.ndarray, failed: dict[int, str], examples: Examples) -> 
     if not len(x):
         raise InputError(f"None of the {examples.kind} can be read: {listed}. Check the files.")
     if failed:
-        what = "files" if isinstance(examples.content, list) else "examples"
+        what = "files" if isinstance(examples.content, Sequence) else "examples"
         warn(f"Skipped {len(failed):,} of {len(examples.ids):,} {what}, which cannot be read: {listed}.")
     skipped = [{"id": examples.ids[row], "reason": reason} for row, reason in failed.items()]
     return Features(x, np.delete(np.arange(len(examples.ids)), list(failed)), skipped)
@@ -105,7 +105,7 @@ def _check_kind(encoder: Any, examples: Examples) -> None:
             )
     elif examples.kind == "table" != encoder.kind:
         raise InputError(
-            f"The model takes {encoder.takes}, and this is a table. Paths in a table must lead to images "
+            f"The model takes {encoder.takes}, and this is a table. Paths in a table must lead to files "
             "from the table's folder; features belong in an .npz file."
         )
     elif examples.kind != encoder.kind:
@@ -219,7 +219,7 @@ class Encoder(Defaults, ABC):
         self.check(examples)
         if examples.kind == "features":
             return _with_skipped(examples.content, {}, examples)
-        shared = shared and isinstance(examples.content, list)
+        shared = shared and isinstance(examples.content, Sequence)
         return _with_skipped(*encode_in_parts(self, examples, device, shared), examples)
 
     def sized(self, x: Any) -> "Encoder":

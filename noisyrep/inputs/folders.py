@@ -7,12 +7,13 @@ __all__ = ['from_folder']
 
 # %% ../../nbs/10_inputs/56_folders.ipynb #4855baca
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..base.errors import InputError, some
 from ..base.progress import warn
-from ..data.examples import Examples, printable
+from ..data.examples import Examples, Files, printable
 from ..data.labels import label_array
 from .registry import KINDS
 
@@ -84,8 +85,8 @@ def from_folder(folder: Path, labelled_elsewhere: bool = False) -> Examples:
             "with the classes inside them. To keep them apart, give one split as the data."
         )
     parts = (name.split("/", depth + 1) for name in ids)
-    labels = label_array([part[depth] if len(part) > depth + 1 else "" for part in parts])
-    return Examples(ids, labels, [folder / name for name in names], kind, folder=folder)
+    labels = label_array([sys.intern(part[depth]) if len(part) > depth + 1 else "" for part in parts])
+    return Examples(ids, labels, Files(folder, names), kind, folder=folder)
 
 # %% ../../nbs/10_inputs/56_folders.ipynb #5f1cfdad
 def splits(folder: Path) -> tuple[Path, Path | None] | None:

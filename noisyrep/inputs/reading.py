@@ -41,7 +41,7 @@ def data_table(data: Data, expected: Sequence[str], how: TableFormat) -> Table |
 
 # %% ../../nbs/10_inputs/60_reading.ipynb #29e21304
 def _files_named(table: Table, inputs: pd.DataFrame, ids_in: str | None) -> tuple[str, FileFinder] | None:
-    for kind in reversed(KINDS.values()):
+    for kind in KINDS.values():  # so a table that names images and also other files holds images
         files = FileFinder(table.path.parent, kind)
         if kind.suffixes and (name := path_column(inputs, files, ids_in, not table.format.fitted)):
             return name, files
@@ -87,7 +87,7 @@ def _from_path(path: Path) -> Examples:
         hint = f", or name a benchmark such as {some(near)}" if near else ""
         raise InputError(f"There is no file or folder {path}. Check the path{hint}.")
     raise InputError(
-        f"Cannot use {path}. Give a folder of images (unpack an archive first), "
+        f"Cannot use {path}. Give a folder of images or sounds (unpack an archive first), "
         f"or a file ending in .npz, .npy, {', '.join(TABLE_SUFFIXES)}."
     )
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from .sounds import SoundInput
 
 from ..base.device import pick_device
 from ..base.files import entry, read_entry
@@ -41,6 +42,7 @@ def register_kind(kind: InputKind) -> None:
 register_kind(TableInput())
 register_kind(FeatureInput())
 register_kind(ImageInput())
+register_kind(SoundInput())
 
 # %% ../../nbs/10_inputs/50_registry.ipynb #513aed60
 def content_hashes(examples: Examples) -> pd.Series:

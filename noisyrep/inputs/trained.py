@@ -117,7 +117,7 @@ class TrainedNetwork(Encoder):
         self.before.check(examples)
 
     def encode(self, examples: Examples, device: str | None) -> tuple[np.ndarray, dict[int, str]]:
-        return self.network.features(examples.content, own_device(pick_device(device))), {}
+        return self.network.features(list(examples.content), own_device(pick_device(device))), {}
 
     def transform(self, examples: Examples, device: str | None = None, shared: bool = False) -> Features:
         found = self.before.transform(examples, device, shared)
@@ -130,7 +130,7 @@ class TrainedNetwork(Encoder):
         if not len((arrays := self.network.arrays)["seen"]):
             return super().seen(examples, device)
         self.check(examples)
-        raw = examples.content if self.network.preprocessing else self.before.transform(examples, device).x
+        raw = [*examples.content] if self.network.preprocessing else self.before.transform(examples, device).x
         return np.isin(marks := fingerprints(raw), arrays["seen"]), np.isin(marks, arrays["seen_trusted"])
 
     def table_format(self, examples: Examples) -> TableFormat | None:

@@ -33,9 +33,9 @@ from .encoder import padded
 Raw = list[Picture] | np.ndarray
 
 
-def take(raw: Raw, rows: np.ndarray) -> Raw:
+def take(raw: Sequence[Any] | np.ndarray, rows: np.ndarray) -> Raw:
     "Some of the examples, by their positions."
-    return [raw[row] for row in rows] if isinstance(raw, list) else raw[rows]
+    return [raw[row] for row in rows] if isinstance(raw, Sequence) else raw[rows]
 
 # %% ../../nbs/04_models/24_stored.ipynb #c4f25991
 FURTHEST = 10  # standard deviations; an outlier beyond them would upset a whole batch

@@ -215,7 +215,7 @@ function outlook(list) {
   return `Check ${open.length === 1 ? "this one" : `these ${commas(open.length)}`}${gain}.`;
 }
 
-// What can be shown of an example: any of image, audio, text, marked and cells.
+// What can be shown of an example: any of image, audio, note, text, marked and cells.
 function cardOf(example) {
   const found = shown[example.shown];
   return typeof found === "string" ? { image: found } : Array.isArray(found) ? { cells: found } : found ?? {};
@@ -227,8 +227,9 @@ function picture(example, attributes = {}) {
 }
 
 function player(example) {
-  const { audio } = cardOf(example);
-  return audio ? [make("audio", { src: audio, controls: "", "aria-label": `Play ${example.id}` })] : [];
+  const { audio, note } = cardOf(example);
+  const controls = audio ? [make("audio", { src: audio, controls: "", "aria-label": `Play ${example.id}` })] : [];
+  return [...controls, ...(note ? [make("small", {}, note)] : [])];
 }
 
 function passage(example, tag = "span") {
