@@ -1,4 +1,4 @@
-"""Sounds: accuracy on ESC-10 beside cleanlab, speed beside the stock Whisper recipe, and growth with the data.
+"""Sounds: accuracy on ESC-10 beside cleanlab, speed beside the stock Whisper recipe, and growth.
 
 Times are CPU seconds, so run it with OMP_NUM_THREADS=1. Memory is measured on Linux.
 """
@@ -63,7 +63,7 @@ def accuracy(data: Path, home: Path):
 
 
 def speed(data: Path, home: Path):
-    "Both sides decode. Ours also loads its network and fills an empty cache; the stock model is loaded and warm."
+    "Both sides decode, and are warm. Ours also builds its graph and fills an empty cache."
     import torch
     from transformers import WhisperFeatureExtractor, WhisperModel
 
@@ -89,6 +89,7 @@ def speed(data: Path, home: Path):
     for path, six in zip(long, np.reshape(files[:360], (60, 6)), strict=True):
         soundfile.write(path, np.concatenate([soundfile.read(own)[0] for own in six])[:480_000], 16_000)
     stock(files[:1])
+    noisyrep.embed(files.pop())
     for seconds, paths in ((5, files), (30, long)):
         ours, theirs = rate(noisyrep.embed, paths), rate(stock, paths[:8])
         yield {

@@ -10,18 +10,17 @@ import hashlib
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from ..models.log_mel import PIECE, RATE, SHORTEST
 
 from ..base.errors import InputError, first_line
 from ..data.images import Unreadable
+from ..models.log_mel import PIECE, RATE, SHORTEST
 
 # %% ../../nbs/10_inputs/24_clips.ipynb #5db79b0f
 Clip = Path | bytes  # a file, or its content
@@ -59,18 +58,35 @@ def _stream_class() -> Any:
     return type("Stream", (sound_libraries()[0].SoundFile,), {"seekable": lambda _: False})
 
 # %% ../../nbs/10_inputs/24_clips.ipynb #929fe997
+class _Content:
+    "A file without the tag and the padding that may come before the sound."
+
+    def __init__(self, file: Any) -> None:
+        head = file.read(10)  # a tag gives its size in digits of 7 bits
+        tag = 10 + sum(own << 7 * i for i, own in enumerate(head[:5:-1])) if head[:3] == b"ID3" else 0
+        file.seek(tag)
+        self.head = (padded := file.read(2**14)).lstrip(b"\0")
+        self.file, self.readinto, self.start = file, file.readinto, tag + len(padded) - len(self.head)
+        self.seek(0)
+
+    def seek(self, offset: int, whence: int = 0) -> None:
+        with suppress(OSError, ValueError):  # a damaged header can point before the start
+            self.file.seek(offset + self.start * (whence == 0), whence)
+
+    def tell(self) -> int:
+        return self.file.tell() - self.start
+
+# %% ../../nbs/10_inputs/24_clips.ipynb #adceff36
 @contextmanager
-def _decoder(clip: Clip) -> Iterator[tuple[Any, Any]]:
+def _decoder(clip: Clip) -> Iterator[tuple[Any, _Content]]:
     "The open sound, and the file beneath it."
     sound = None
     with _opened(clip) as file:
         try:
-            with _stream_class()(
-                SimpleNamespace(readinto=file.readinto, seek=file.seek, tell=file.tell)
-            ) as sound:
+            with _stream_class()(content := _Content(file)) as sound:
                 if sound.samplerate < 100:
                     raise Unreadable(f"its header gives a rate of only {sound.samplerate} Hz")
-                yield sound, file
+                yield sound, content
         except sound_libraries()[0].SoundFileError as error:
             unknown = "the file is empty, damaged, or not WAV, FLAC, OGG or MP3"
             raise Unreadable(unknown if sound is None else "the file is damaged or cut short") from error
@@ -82,16 +98,27 @@ def clip_seconds(clip: Clip) -> float:
         return sound.frames / sound.samplerate
 
 # %% ../../nbs/10_inputs/24_clips.ipynb #ac1124bc
-def _check_whole(sound: Any, file: Any, frames: int) -> None:
-    notes, rest = sound.extra_info, file.read(2**13)
-    file.seek(0)
+_REST = 2**13  # bytes; fewer may be a frame's padding
+
+
+def _goes_on(sound: Any, rest: bytes) -> bool:
+    "Whether the bytes after the decoder's last are more sound, and not notes or padding."
+    if sound.format == "OGG":
+        return sound.frames > 2**60 or (len(rest) == _REST and b"OggS" in rest)
+    if len(rest) < _REST:
+        return False
     if sound.format == "MP3":
-        if len(rest) == 2**13 and re.match(rb"ID3|TAG|\xff[\xe0-\xff]", rest):
-            raise Unreadable("it is longer than its header says, and must be saved again")
-        start = file.read(10)  # a tag may come first, and gives its size in digits of 7 bits
-        file.seek(sum(own << 7 * i for i, own in enumerate(start[:5:-1])) if start[:3] == b"ID3" else 0)
-        if not re.search(b"Xing|Info", file.read(64)):  # so its length was a guess
-            return
+        return bool(re.match(rb"(TAG.{125})?(ID3|\xff[\xe0-\xff])", rest, re.S))
+    is_plain = sound.format.startswith("WAV") and sound.subtype.startswith(("PCM", "FLOAT"))
+    return is_plain and not re.match(rb"\0?(?!RIFF)(ID3|[A-Za-z_][\w ]{3})|\0*\Z", rest)
+
+# %% ../../nbs/10_inputs/24_clips.ipynb #b5197478
+def _check_whole(sound: Any, content: _Content, frames: int) -> None:
+    if _goes_on(sound, content.file.read(_REST)):
+        raise Unreadable("it is longer than its header says, and must be saved again")
+    if sound.format == "MP3" and not re.search(b"Xing|Info", content.head[:64]):
+        return  # its length was a guess
+    notes = sound.extra_info
     sizes = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", notes)
     lacks_data = sizes and int(sizes[2]) < 0.99 * int(sizes[1]) < 0.98 * 2**31
     broken_page = "lacks an end-of-stream" in notes and "Junk after" in notes
@@ -110,14 +137,14 @@ def _mono(block: np.ndarray) -> np.ndarray:
 
 # %% ../../nbs/10_inputs/24_clips.ipynb #51457400
 def _blocks(clip: Clip) -> Iterator[np.ndarray]:
-    with _decoder(clip) as (sound, file):
+    with _decoder(clip) as (sound, content):
         resampler = sound_libraries()[1].ResampleStream(sound.samplerate, RATE, 1)
         size, frames, low, high = min(sound.samplerate, 2**20 // sound.channels), 0, np.inf, -np.inf
         while len(block := sound.read(size, "float32", always_2d=True)):
             mono, frames = _mono(block), frames + len(block)
             low, high = min(low, mono.min()), max(high, mono.max())
             yield mono if sound.samplerate == RATE else resampler.resample_chunk(mono)
-        _check_whole(sound, file, frames)
+        _check_whole(sound, content, frames)
         if not high - low > 1e-4:
             raise Unreadable("it is silent" if frames else "it has no samples")
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
@@ -128,7 +155,7 @@ def clip_pieces(clip: Clip, size: int = PIECE) -> Iterator[np.ndarray]:
     held = np.zeros(0, np.float32)
     for block in _blocks(clip):
         held = np.concatenate([held, block])
-        while len(held) > size:
+        while len(held) >= size + SHORTEST:
             yield held[:size]
             held = held[size:]
     yield np.pad(held, (0, max(0, SHORTEST - len(held))))

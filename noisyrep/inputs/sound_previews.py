@@ -13,13 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
-from .clips import Clip, clip_pieces, clip_seconds, sound_libraries
-from ..models.log_mel import RATE, log_mel
 from PIL import Image
 
 from ..base.device import cores
 from ..data.images import Unreadable
+from .clips import Clip, clip_pieces, clip_seconds, sound_libraries
 from .previews import Previews, Wanted, picture_previews, script_json
+from ..models.log_mel import RATE, log_mel
 
 # %% ../../nbs/10_inputs/26_sound_previews.ipynb #7dbb500e
 def _loudest(clip: Clip, seconds: int) -> tuple[np.ndarray, str]:
@@ -28,7 +28,7 @@ def _loudest(clip: Clip, seconds: int) -> tuple[np.ndarray, str]:
     before, half = np.zeros(0, np.float32), seconds * RATE // 2
     for piece in clip_pieces(clip, half):
         stretch, before, length = np.concatenate([before, piece]), piece, length + len(piece)
-        if (energy := float(stretch.var()) * len(stretch)) > most or length <= 2 * half:
+        if (energy := float(stretch.var()) * len(stretch)) > most or len(stretch) == length:
             best, start, most = stretch, length - len(stretch), energy
     place = f"{start / RATE:,.1f} to {(start + len(best)) / RATE:,.1f} s of {length / RATE:,.1f} s"
     return best, f"This is the loudest part: {place}. The model heard all of it." * (len(best) < length)

@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
-from scipy import sparse
+from scipy import fft, sparse
 
 # %% ../../nbs/04_models/30_log_mel.ipynb #37df4e10
 RATE = 16_000
-PIECE = 10 * RATE  # the most samples in a piece
-SHORTEST = RATE // 10  # a shorter piece is padded with silence
+PIECE = 5 * RATE  # samples
+SHORTEST = RATE // 10  # a shorter end joins the piece before it, and a shorter clip is padded with silence
 WINDOW, HOP, BANDS = 400, 160, 80
 
 # %% ../../nbs/04_models/30_log_mel.ipynb #0849a357
@@ -37,8 +37,8 @@ HANN = np.hanning(WINDOW + 1)[:-1].astype(np.float32)
 def log_mel(piece: np.ndarray, bands: int = BANDS) -> np.ndarray:
     "(bands, frames) levels, of which one unit is 40 dB."
     frames = np.lib.stride_tricks.sliding_window_view(np.pad(piece, WINDOW // 2, "reflect"), WINDOW)
-    spectra = np.fft.rfft(frames[::HOP][:-1] * HANN)
-    levels = np.log10(np.maximum(mel_filters(bands) @ (spectra.real**2 + spectra.imag**2).T, 1e-10))
+    spectra = fft.rfft(frames[::HOP][:-1] * HANN)
+    levels = np.log10(np.maximum(mel_filters(bands) @ (np.abs(spectra) ** 2).T, 1e-10))
     return (np.maximum(levels, levels.max() - 8) + 4) / 4
 
 # %% ../../nbs/04_models/30_log_mel.ipynb #e8030a4c

@@ -9,8 +9,8 @@ __all__ = []
 from collections.abc import Callable
 
 import numpy as np
-from .log_mel import BANDS, HANN, HOP, PIECE, SHORTEST, WINDOW, mel_filters
 
+from .log_mel import BANDS, HANN, HOP, PIECE, SHORTEST, WINDOW, mel_filters
 from .onnx_graph import Portable, int64s
 
 # %% ../../nbs/04_models/33_sound_onnx.ipynb #5f8cb3f0
@@ -28,12 +28,17 @@ def add_log_mel(op: Portable, piece: str, bands: int) -> str:
 def add_by_piece(op: Portable, samples: str, step: Callable[[Portable, str], str], int8: bool = False) -> str:
     "(1, time, d) from (1, n) samples, where `step` does the same for a piece."
     body, piece = Portable(int8, op.prefix + "piece/"), op.prefix + "piece"
-    lack = body("Max", body("Sub", int64s(SHORTEST), body("Shape", piece, start=1)), int64s(0))
-    found = step(body, body("Pad", piece, body("Concat", int64s(0, 0, 0), lack, axis=0)))
+    found = step(body, piece)
     graph = body.model(
         [op.end(piece, np.float32, [1, "n"])], [op.end(found, np.float32, [1, "time", "d"])]
     ).graph
-    pieces = op("SplitToSequence", samples, np.array(PIECE, np.int64), axis=1)
+    length = op("Max", given := op("Shape", samples, start=1), int64s(SHORTEST))
+    padded = op("Pad", samples, op("Concat", int64s(0, 0, 0), op("Sub", length, given), axis=0))
+    whole = op("Div", op("Sub", length, int64s(SHORTEST)), int64s(PIECE))
+    last = op("Sub", length, op("Mul", whole, int64s(PIECE)))
+    pieces = op(
+        "SplitToSequence", padded, op("Concat", op("Expand", int64s(PIECE), whole), last, axis=0), axis=1
+    )
     return op("ConcatFromSequence", op("SequenceMap", pieces, body=graph), axis=1)
 
 # %% ../../nbs/04_models/33_sound_onnx.ipynb #dca22940

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from ..base.errors import InputError, first_line
 from .checkpoints import Checkpoint
 from .dinov2 import Graph
-from .log_mel import HOP, PIECE, log_mel
+from .log_mel import HOP, PIECE, SHORTEST, log_mel
 from .onnx_graph import Portable, int64s, open_session
 
 # %% ../../nbs/04_models/31_whisper.ipynb #a05b0acd
@@ -36,8 +36,11 @@ def _tokens(op: Graph, levels: str, file: Any, config: dict[str, Any], depth: in
         return weight, np.zeros(len(weight)) if plain else file.get_tensor(f"{prefix}{name}.bias")
 
     x = op.gelu(op("Conv", levels, *part("conv1"), pads=[1, 1]))
-    x = op("Transpose", op.gelu(op("Conv", x, *part("conv2"), pads=[1, 1], strides=[2])), perm=(0, 2, 1))
-    positions = part("embed_positions")[0][: PIECE // (2 * HOP)]
+    x = op("Pad", op("Transpose", x, perm=(0, 2, 1)), int64s(0, 1, 0, 0, 1, 0))
+    taps = (op("Slice", x, *map(int64s, (start, end, 1, 2))) for start, end in ((0, -2), (1, -1), (2, PIECE)))
+    kernel, bias = part("conv2")
+    x = op.gelu(op.linear(op("Concat", *taps, axis=2), kernel.swapaxes(1, 2).reshape(len(kernel), -1), bias))
+    positions = part("embed_positions")[0][: (PIECE + SHORTEST) // (2 * HOP)]
     x = op("Add", x, op("Slice", positions, int64s(0), op("Shape", x, start=1, end=2)))
     for block in (f"layers.{i}." for i in range(depth)):
         weights, biases = zip(*(part(f"{block}self_attn.{own}_proj") for own in "qkv"), strict=True)
@@ -48,12 +51,13 @@ def _tokens(op: Graph, levels: str, file: Any, config: dict[str, Any], depth: in
         h = op.attention(query, key, value, config["encoder_attention_heads"], config["d_model"])
         x = op("Add", x, op.linear(h, *part(block + "self_attn.out_proj")))
         h = op.linear(op("LayerNormalization", x, *part(block + "final_layer_norm")), *part(block + "fc1"))
-        x = op("Add", x, op.linear(op.gelu(h), *part(block + "fc2")))
+        h = op("ReduceMean", op.gelu(h), axes=[1]) if block == f"layers.{depth - 1}." else op.gelu(h)
+        x = op("Add", x, op.linear(h, *part(block + "fc2")))
     return x
 
 # %% ../../nbs/04_models/31_whisper.ipynb #60c5826a
 def add_whisper(op: Graph, levels: str, checkpoint: Checkpoint, depth: int) -> str:
-    "Add the nodes that lead from (1, bands, frames) levels to the (1, tokens, d) output of a layer."
+    "Add the nodes that lead from (1, bands, frames) levels to (1, tokens, d) with the mean of a layer's output."
     try:
         with safe_open(checkpoint.folder / "model.safetensors", "numpy") as file:
             return _tokens(op, levels, file, checkpoint.config, depth)
@@ -64,7 +68,7 @@ def add_whisper(op: Graph, levels: str, checkpoint: Checkpoint, depth: int) -> s
 
 # %% ../../nbs/04_models/31_whisper.ipynb #0f37764a
 class WhisperGraph:
-    "Maps a piece of sound to (tokens, d) features. A call uses one core, and several may run at once."
+    "Maps a piece of sound to tokens, to be averaged. A call uses one core, and several may run at once."
 
     def __init__(self, checkpoint: Checkpoint, depth: int, int8: bool) -> None:
         op, ends, self.bands = Graph(int8), Portable(), checkpoint.config["num_mel_bins"]
