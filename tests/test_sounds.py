@@ -13,6 +13,7 @@ import pytest
 import soundfile
 from conftest import command
 from PIL import Image
+from playwright.sync_api import expect
 
 import noisyrep
 from noisyrep import InputError
@@ -258,4 +259,9 @@ def test_a_card_plays_its_clip(browser, clips):
     assert audio.evaluate("own => !own.paused || own.ended")
     assert audio.evaluate("own => own.play().then(() => own.duration)") == pytest.approx(0.4, abs=0.15)
     assert page.evaluate("document.querySelector('#stage img').naturalWidth") == 288
+    first = page.inner_text("#name")
+    audio.click(position={"x": 25, "y": 25})
+    expect(page.locator("#card")).to_be_focused()
+    page.keyboard.press("k")
+    assert page.inner_text("#name") != first
     page.close()

@@ -57,7 +57,7 @@ def _tokens(op: Graph, levels: str, file: Any, config: dict[str, Any], depth: in
 
 # %% ../../nbs/04_models/31_whisper.ipynb #60c5826a
 def add_whisper(op: Graph, levels: str, checkpoint: Checkpoint, depth: int) -> str:
-    "Add the nodes that lead from (1, bands, frames) levels to (1, tokens, d) with the mean of a layer's output."
+    "Add the nodes from (1, bands, frames) levels to (1, tokens, d) with the mean of a layer's output."
     try:
         with safe_open(checkpoint.folder / "model.safetensors", "numpy") as file:
             return _tokens(op, levels, file, checkpoint.config, depth)

@@ -229,6 +229,10 @@ function picture(example, attributes = {}) {
 function player(example) {
   const { audio, note } = cardOf(example);
   const controls = audio ? [make("audio", { src: audio, controls: "", "aria-label": `Play ${example.id}` })] : [];
+  // The browser's own controls would keep the focus after a click, and swallow the keys.
+  for (const type of ["play", "pause", "seeked"]) {
+    controls[0]?.addEventListener(type, ({ target }) => document.activeElement === target && focusCurrent());
+  }
   return [...controls, ...(note ? [make("small", {}, note)] : [])];
 }
 
@@ -426,6 +430,7 @@ function focusCurrent() {
 
 function enter(wanted) {
   view = items.length && ["review", "overview"].includes(wanted) ? wanted : "summary";
+  for (const audio of all("#stage audio")) audio.pause();
   $("summary-view").hidden = view !== "summary";
   $("queue-view").hidden = view === "summary";
   for (const link of all("#top nav a")) link.setAttribute("aria-current", link.hash === `#${view}` ? "page" : "false");
@@ -564,7 +569,10 @@ const ACTIONS = {
   byPart: () => setPart(parts[(parts.indexOf(filter.part) + 1) % parts.length]),
   byClass: () => numeric || pickFilter("Show one class", "name", item => [item.given, item.fix].filter(Boolean)),
   byPair: () => numeric || pickFilter("Show one pair: given → suggested", "pair", item => (item.given && item.fix ? [[item.given, item.fix]] : [])),
-  listen: () => all("#stage audio").forEach(audio => (audio.paused ? audio.play() : audio.pause())),
+  listen: () => {
+    if (current && current !== onStage) drawExample(current); // the overview does not draw the card
+    for (const audio of all("#stage audio")) audio.paused ? audio.play().catch(() => {}) : audio.pause();
+  },
   review: () => show("review"),
   overview: () => show("overview"),
   save,
