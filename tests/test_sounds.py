@@ -1,6 +1,7 @@
 """Sounds, from the files to the export."""
 
 import io
+import shutil
 import sys
 import tracemalloc
 from pathlib import Path
@@ -230,6 +231,11 @@ def test_images_stay_images(photos):
     table = pd.DataFrame({"voice": "red/note.wav", "photo": examples.ids[:20], "label": "red"})
     table.to_csv(photos / "train/both.csv", index=False)
     assert read_examples(photos / "train/both.csv").kind == "images"
+
+
+def test_a_folder_named_encoder_is_not_taken_for_a_key(photos, encoder, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(encoder, photos / "encoder").parent)
+    assert noisyrep.embed("test", encoder="encoder")[0].shape == (30, 32)
 
 
 def test_ids_of_sounds_match_loosely():

@@ -29,7 +29,8 @@ def candidates(
 ) -> list[Sequence[Encoder]]:
     "Each alone, and all together. `--encoder` picks one by its key, or names the first one's weights."
     if choice.name or len(classes) == 1:
-        by_key = [own for own in classes if own.key == choice.name]
+        is_folder = os.path.isdir(choice.name or "")  # which may be named as the first one's key is
+        by_key = [own for own in classes[is_folder:] if own.key == choice.name]
         return [
             [
                 by_key[0].fit(examples, replace(choice, name=None))
