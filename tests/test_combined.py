@@ -99,3 +99,19 @@ def test_text_beside_embedded_images(encoder, monkeypatch):
     )
     run = noisyrep.fit("d.parquet", "run", encoder=encoder, image_size=28)
     assert (run.predict("d.parquet").label == truth).mean() > 0.9
+
+
+def test_tags_on_sounds_that_are_embedded_in_a_table():
+    import soundfile
+
+    rng, time, clips = np.random.default_rng(0), np.arange(4000) / 16_000, []
+    truth = np.c_[np.arange(60) % 2, np.arange(60) % 3 == 0]
+    for low, high in truth:
+        tones = low * np.sin(2000 * time) + high * np.sin(20_000 * time) + rng.normal(0, 0.05, 4000)
+        soundfile.write(file := io.BytesIO(), tones / 3, 16_000, format="WAV")
+        clips.append({"bytes": file.getvalue(), "path": None})
+    labels = [";".join(np.array(["hum", "whine"])[own > 0]) for own in truth]
+    hub_file("d.parquet", {"audio": clips, "label": labels}, {"audio": {"_type": "Audio"}})
+    run = noisyrep.fit("d.parquet", "run", task="multilabel", encoder="spectrogram")
+    assert run.predict("d.parquet").label[1:4:2].tolist() == ["hum", "hum;whine"]
+    assert "data:audio" in run.report.read_text("utf-8")

@@ -8,7 +8,7 @@ from __future__ import annotations
 # %% auto #0
 __all__ = ['probe']
 
-# %% ../../nbs/13_app/46_probing.ipynb #e96d9532
+# %% ../../nbs/13_app/46_probing.ipynb #b139018b
 import os
 from collections.abc import Sequence
 from dataclasses import replace

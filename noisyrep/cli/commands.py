@@ -170,7 +170,7 @@ def _export(
 def _embed(
     data: _Data, out: Annotated[Path, _out("FILE.npz", "The feature file to write.")], **settings: Any
 ) -> None:
-    "Write the features of images, with their ids and labels."
+    "Write the features of examples, with their ids and labels."
     from noisyrep.app.embedding import embed
 
     features, _ = embed(data, out, **settings)

@@ -14,7 +14,7 @@ from typing import Any
 from ..models.names import DEFAULT_ENCODER, DEFAULT_PRETRAINED
 
 # %% ../../nbs/10_inputs/00_config.ipynb #8b2bef12
-_ENCODER = f"A Hugging Face or timm model, a run, or from pretrain. [default: {DEFAULT_ENCODER}]"
+_ENCODER = f"A Hugging Face or timm model, a run, or from pretrain. [default for images: {DEFAULT_ENCODER}]"
 _PATH = "frozen keeps the encoder as it is; finetune and scratch train a network."
 _MODEL = "From 'noisyrep list models', timm, torchvision or the Hub. [default: from the data]"
 _METHOD = "From 'noisyrep list methods'. [default: ce, on corrected labels if pretrained]"

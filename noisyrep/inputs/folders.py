@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['from_folder', 'splits']
 
-# %% ../../nbs/10_inputs/56_folders.ipynb #4855baca
+# %% ../../nbs/10_inputs/56_folders.ipynb #56a3d097
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from ..base.errors import InputError, some
 from ..base.progress import warn
 from ..data.archives import local
 from ..data.cells import find_column
-from ..data.examples import Examples, printable
+from ..data.examples import Examples, Files, printable
 from ..data.labels import label_array
 from ..data.tables import NO_FLAGS, TableFormat
 from .metadata import metadata_in
@@ -91,8 +92,8 @@ def from_folder(folder: Path, labelled_elsewhere: bool = False) -> Examples:
             "with the classes inside them. To keep them apart, give one split as the data."
         )
     parts = (name.split("/", depth + 1) for name in ids)
-    labels = label_array([part[depth] if len(part) > depth + 1 else "" for part in parts])
-    return Examples(ids, labels, [folder / name for name in names], kind, folder=folder)
+    labels = label_array([sys.intern(part[depth]) if len(part) > depth + 1 else "" for part in parts])
+    return Examples(ids, labels, Files(folder, names), kind, folder=folder)
 
 # %% ../../nbs/10_inputs/56_folders.ipynb #5f1cfdad
 def _shard_splits(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['from_table']
 
-# %% ../../nbs/10_inputs/60_reading.ipynb #908c7025
+# %% ../../nbs/10_inputs/60_reading.ipynb #e2678466
 import os
 from dataclasses import replace
 from difflib import get_close_matches
@@ -44,7 +44,7 @@ def _files_in(column: pd.Series, files: FileFinder) -> tuple[Any, pd.Series | No
 def _files_named(table: Table, inputs: pd.DataFrame, ids_in: str | None) -> tuple[str, FileFinder] | None:
     for held in embedded_columns(inputs)[:1]:
         return held, FileFinder(table.path.parent, embedded_kind(inputs[held]) or KINDS["images"])
-    for kind in reversed(KINDS.values()):
+    for kind in sorted(reversed(KINDS.values()), key=lambda own: own.name != "images"):
         files = FileFinder(table.path.parent, kind)
         strict = not table.format.fitted and (kind.name == "images" or inputs.shape[1] <= 4)
         if kind.suffixes and (name := path_column(inputs, files, ids_in, strict)):
@@ -94,7 +94,7 @@ def _from_path(path: Path) -> Examples:
         hint = f", or name a benchmark such as {some(near)}" if near else ""
         raise InputError(f"There is no file or folder {path}. Check the path{hint}.")
     raise InputError(
-        f"Cannot use {path}. Give a folder of images, a zip or tar file of one, "
+        f"Cannot use {path}. Give a folder of images, texts or sounds, a zip or tar file of one, "
         f"or a file ending in .npz, .npy, {', '.join(TABLE_SUFFIXES)}."
     )
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['KINDS', 'register_kind', 'content_hashes', 'load_encoder', 'representations', 'encoder_for']
 
-# %% ../../nbs/10_inputs/50_registry.ipynb #dff790d0
+# %% ../../nbs/10_inputs/50_registry.ipynb #dc376111
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +26,7 @@ from .joined import ENCODERS, Joined, joined, load_part
 from .kind import InputKind
 from .model_files import model_damage, read_model_settings, upgraded_encoder
 from .sentences import Sentences
+from .sounds import SoundInput
 from .table import TableInput
 from .text import TextInput, with_text_columns
 from .texts import text_columns_of
@@ -48,6 +49,7 @@ register_kind(NodeInput(lambda examples, choice: encoder_for(examples, choice)))
 register_kind(GraphInput())
 register_kind(TextInput())
 register_kind(ImageInput())
+register_kind(SoundInput())
 
 # %% ../../nbs/10_inputs/50_registry.ipynb #513aed60
 def content_hashes(examples: Examples) -> pd.Series:

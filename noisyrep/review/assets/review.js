@@ -236,7 +236,7 @@ function outlook(list) {
   return `Check ${open.length === 1 ? "this one" : `these ${commas(open.length)}`}${gain}.`;
 }
 
-// What can be shown of an example: any of image, audio, text, marked and cells.
+// What can be shown of an example: any of image, audio, note, text, marked and cells.
 function cardOf(example) {
   const found = shown[example.shown];
   return typeof found === "string" ? { image: found } : Array.isArray(found) ? { cells: found } : found ?? {};
@@ -248,8 +248,13 @@ function picture(example, attributes = {}) {
 }
 
 function player(example) {
-  const { audio } = cardOf(example);
-  return audio ? [make("audio", { src: audio, controls: "", "aria-label": `Play ${example.id}` })] : [];
+  const { audio, note } = cardOf(example);
+  const controls = audio ? [make("audio", { src: audio, controls: "", "aria-label": `Play ${example.id}` })] : [];
+  // The browser's own controls would keep the focus after a click, and swallow the keys.
+  for (const type of ["play", "pause", "seeked"]) {
+    controls[0]?.addEventListener(type, ({ target }) => document.activeElement === target && focusCurrent());
+  }
+  return [...controls, ...(note ? [make("small", {}, note)] : [])];
 }
 
 function passage(example, tag = "span") {
@@ -464,6 +469,7 @@ function focusCurrent() {
 
 function enter(wanted) {
   view = items.length && ["review", "overview"].includes(wanted) ? wanted : "summary";
+  for (const audio of all("#stage audio")) audio.pause();
   $("summary-view").hidden = view !== "summary";
   $("queue-view").hidden = view === "summary";
   for (const link of all("#top nav a")) link.setAttribute("aria-current", link.hash === `#${view}` ? "page" : "false");
@@ -616,7 +622,10 @@ const ACTIONS = {
   byPart: () => setPart(parts[(parts.indexOf(filter.part) + 1) % parts.length]),
   byClass: () => numeric || pickFilter(`Show one ${noun}`, "name", item => [...new Set([item.given, item.fix].flatMap(namesIn))]),
   byPair: () => numeric || pickFilter("Show one pair: given → suggested", "pair", item => (item.given && item.fix ? [[item.given, item.fix]] : [])),
-  listen: () => all("#stage audio").forEach(audio => (audio.paused ? audio.play() : audio.pause())),
+  listen: () => {
+    if (current && current !== onStage) drawExample(current); // the overview does not draw the card
+    for (const audio of all("#stage audio")) audio.paused ? audio.play().catch(() => {}) : audio.pause();
+  },
   review: () => show("review"),
   overview: () => show("overview"),
   save,
