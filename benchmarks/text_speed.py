@@ -72,7 +72,8 @@ if __name__ == "__main__":
     os.environ["HF_HUB_CACHE"] = constants.HF_HUB_CACHE
     logging.disable(logging.WARNING)
     peer, rows = SentenceTransformer(DEFAULT_TEXT_ENCODER, device="cpu"), []
-    peer.encode(["Warming up"] * 64)
+    for work in peer.encode, ours:
+        work([f"Warming up for the {i}th time" for i in range(64)])
     tables = {
         name: pd.read_csv(options.data / "sets" / name / "train.csv") for name in ("banking77", "noisyag_med")
     }

@@ -728,9 +728,11 @@ def test_a_process_killed_while_it_writes_leaves_nothing_for_long(tmp_path):
     assert os.listdir(tmp_path) == ["b.json"]
 
 
-def test_ctrl_c_waits_for_a_block_that_must_not_be_disturbed():
+def test_ctrl_c_waits_for_a_block_that_must_not_be_disturbed(request):
     from noisyrep.base.endings import _handled, undisturbed
 
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     steps = []
     with _handled("SIGINT", lambda *_: steps.append("Ctrl-C")), undisturbed():
         steps.append("first rename")

@@ -128,6 +128,7 @@ def test_a_caption_is_used_beside_images(reader, encoder, photos):
         run.summary["settings"]["text_columns"] == ["body"]
         and (run.predict(table).label == truth).mean() > 0.95
     )
+    assert any("written after the label" in own for own in run.summary["warnings"])
     assert '"image":"data:image' in run.report.read_text("utf-8") and '"text":"' in run.report.read_text(
         "utf-8"
     )

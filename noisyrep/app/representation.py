@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from sklearn.preprocessing import scale
 
+from ..base.errors import some
 from ..base.progress import warn
 from ..base.ranks import from_first
 from ..heads.constants import CONSTANTS
@@ -24,6 +25,7 @@ from ..inputs.dataset import Dataset
 from ..inputs.encoder import Encoder, Features
 from ..inputs.joined import common_rows, joined
 from ..inputs.sentences import Sentences
+from ..inputs.texts import TextEncoder
 from ..tasks.registry import find_task
 from ..tasks.task import Task
 
@@ -116,6 +118,12 @@ def _comparison(
         warn(_RULES)
     allowed = [not (suspicious and any(part.learns_rules for part in own)) for own in candidates]
     best, basis = _best(scores, allowed), "trusted" if probe.trusted.any() else "given"
+    beside = [part for part in candidates[best] if isinstance(part, TextEncoder) and not part.alone]
+    if beside and basis == "given" and scores[best].mean() > 0.99:
+        warn(
+            f"With the text in {some(beside[0].columns)}, nearly every label is predicted. If that text was "
+            "written after the label, it hides the wrong ones: pass it as --ignore-column."
+        )
     return [
         {"name": " + ".join(part.title for part in own), "score": round(float(scores[place].mean()), 4)}
         | {"chosen": place == best, "metric": probe.task.probe_metric, "labels": basis}

@@ -38,7 +38,9 @@ def _is_free_text(name: str, column: pd.Series, fewest: float) -> bool:
     if sample.dtype == object and not all(isinstance(cell, str) for cell in sample.dropna()):
         return False
     text = as_text(sample)[filled := present(sample)]
-    if text.nunique() <= 0.3 * len(text) or text.empty or _words(text) < fewest:
+    distinct = text.nunique()
+    few = distinct <= 10 and (distinct < len(text) or fewest < 3)  # a category, in a small table
+    if few or distinct <= 0.3 * len(text) or _words(text) < fewest:
         return False
     written = number_readings(text).values(), date_readings(text).values()
     if (
