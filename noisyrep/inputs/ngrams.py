@@ -77,7 +77,8 @@ class Ngrams(TextEncoder):
         buckets = np.sort(common if len(common) else np.arange(1))
         rarity = (1 + np.log((1 + len(rows)) / (1 + texts_with[buckets]))).astype(np.float32)
         weighted = _weighted(counts, buckets, rarity)
-        axes = randomized_svd(weighted, min(256, *weighted.shape), n_iter=2, random_state=0)[2]
+        _, sizes, axes = randomized_svd(weighted, min(256, *weighted.shape), n_iter=2, random_state=0)
+        axes = axes[sizes >= 0.01 * sizes[0]]
         return replace(blank, buckets=buckets, rarity=rarity, axes=axes.T.astype(np.float16))
 
     def encode(self, examples: Examples, device: str | None) -> tuple[np.ndarray, dict[int, str]]:

@@ -194,11 +194,7 @@ class Sentences(TextEncoder, Published):
 
         words = hashlib.sha256(tokenizer.own.to_str().encode()).hexdigest()
         setting = {"sentences": [self.revision, words, self.pooling, self.prefix, self.length, precision]}
-        rows = np.arange(len(examples.content))
-        if (
-            examples.kind != "texts"
-        ):  # texts of one length fill the network's batches; files are not read twice
-            rows = np.argsort([-len("".join(readable_texts(read, [row], {}))) for row in rows], kind="stable")
+        rows = range(len(examples.content))
         log.info(f"Embedding {len(rows):,} texts with {self.title} ({precision}, {place})")
-        batches: Any = [rows[start : start + 256] for start in range(0, len(rows), 256)]
+        batches = [rows[start : start + 256] for start in rows[::256]]
         return through_cache(setting, batches, load, embed, cores() if in_graph else 1, "texts")
