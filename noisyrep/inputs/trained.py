@@ -118,7 +118,8 @@ class TrainedNetwork(Encoder):
         self.before.check(examples)
 
     def encode(self, examples: Examples, device: str | None) -> tuple[np.ndarray, dict[int, str]]:
-        return self.network.features(list(examples.content), own_device(pick_device(device))), {}
+        raw = list(examples.content) if self.network.preprocessing else examples.content
+        return self.network.features(raw, own_device(pick_device(device))), {}
 
     def transform(self, examples: Examples, device: str | None = None, shared: bool = False) -> Features:
         found = self.before.transform(examples, device, shared)
