@@ -99,7 +99,7 @@ def through_cache(
     threads: int,
     unit: str,  # for the progress bar
 ) -> tuple[np.ndarray, dict[int, str]]:
-    "What `Encoder.encode` returns."
+    "The features of the readable examples, and each other one's position with the reason."
     n, x, failed = sum(map(len, batches)), np.empty((0, 0), np.float32), dict[int, str]()
     with closing(FeatureCache(setting)) as cache, progress(n, "Embedding", unit) as bar:
         work = (delayed(_batch)(cache, load, embed, rows) for rows in batches)
