@@ -104,7 +104,7 @@ _REST = 2**13  # bytes; fewer may be a frame's padding
 def _goes_on(sound: Any, rest: bytes) -> bool:
     "Whether the bytes after the decoder's last are more sound, and not notes or padding."
     if sound.format == "OGG":
-        return sound.frames > 2**60 or (len(rest) == _REST and b"OggS" in rest)
+        return len(rest) == _REST and b"OggS" in rest
     if len(rest) < _REST:
         return False
     if sound.format == "MP3":
@@ -114,6 +114,8 @@ def _goes_on(sound: Any, rest: bytes) -> bool:
 
 # %% ../../nbs/10_inputs/24_clips.ipynb #b5197478
 def _check_whole(sound: Any, content: _Content, frames: int) -> None:
+    if sound.format == "OGG" and sound.frames > 2**60:  # the decoder found no last page of this stream
+        raise Unreadable("it is cut short, or longer than its header says, and must be saved again")
     if _goes_on(sound, content.file.read(_REST)):
         raise Unreadable("it is longer than its header says, and must be saved again")
     if sound.format == "MP3" and not re.search(b"Xing|Info", content.head[:64]):
