@@ -2165,8 +2165,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                         'noisyrep/inputs/graph_files.py'),
                                              'noisyrep.inputs.graph_files._read_tu': ( '10_inputs/graph_files.html#_read_tu',
                                                                                        'noisyrep/inputs/graph_files.py'),
-                                             'noisyrep.inputs.graph_files._reading': ( '10_inputs/graph_files.html#_reading',
-                                                                                       'noisyrep/inputs/graph_files.py'),
                                              'noisyrep.inputs.graph_files._used': ( '10_inputs/graph_files.html#_used',
                                                                                     'noisyrep/inputs/graph_files.py'),
                                              'noisyrep.inputs.graph_files.first_of': ( '10_inputs/graph_files.html#first_of',

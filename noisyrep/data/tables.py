@@ -186,18 +186,18 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl", ".ndjso
 
 
 @contextmanager
-def parsing(path: Path) -> Iterator[None]:
+def parsing(
+    path: Path, fix: str = "Mend the file, or export it again.", unit: str = "rows"
+) -> Iterator[None]:
     "Turn whatever goes wrong in the block into a message that names the file."
     try:
         yield
     except InputError:
         raise
     except MemoryError as error:
-        raise InputError(f"{path} does not fit into this machine's memory. Keep fewer rows.") from error
+        raise InputError(f"{path} does not fit into this machine's memory. Keep fewer {unit}.") from error
     except Exception as error:  # a damaged file can raise nearly anything in a parser
-        raise InputError(
-            f"Cannot read {path}: {first_line(error)}. Mend the file, or export it again."
-        ) from error
+        raise InputError(f"Cannot read {path}: {first_line(error)}. {fix}") from error
 
 # %% ../../nbs/03_data/14_tables.ipynb #273a26a8
 def read_table(

@@ -16,12 +16,13 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from ..base.errors import InputError, first_line, some
+from ..base.errors import InputError, some
 from ..base.files import new_file
 from ..data.cells import as_text, exact_text
 from ..data.examples import Examples
 from ..data.labels import label_array
 from ..data.limits import check_columns, check_size
+from ..data.tables import parsing
 
 # %% ../../nbs/10_inputs/08_feature_files.ipynb #d65d8be7
 _FEATURES_FORMAT = 3
@@ -108,18 +109,10 @@ def array_column(array: np.ndarray) -> pd.Series:
 # %% ../../nbs/10_inputs/08_feature_files.ipynb #216b97c4
 def read_feature_file(path: Path) -> Examples:
     "The examples in an `.npy` or `.npz` file."
-    try:
+    with parsing(path, "Save it with numpy.savez, and text with .astype(str)."):
         arrays = _read_arrays(path)
         note = dict(json.loads(str(arrays.get("noisyrep", "{}"))))
         newer = note.get("format_version", 0) > _FEATURES_FORMAT
-    except InputError:
-        raise
-    except MemoryError as error:
-        raise InputError(f"{path} does not fit into this machine's memory. Keep fewer rows.") from error
-    except Exception as error:  # a damaged file can raise nearly anything in a parser
-        raise InputError(
-            f"Cannot read {path}: {first_line(error)}. Save it with numpy.savez, and text with .astype(str)."
-        ) from error
     if newer:
         raise InputError(f"{path} was written by a newer noisyrep. Upgrade noisyrep.")
     examples = from_array(arrays["features"], str(path))

@@ -10,17 +10,19 @@ import io
 import re
 import sys
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..base.errors import InputError, first_line, some
+from ..base.errors import InputError, some
 from ..base.progress import warn
 from ..data.encodings import decoded
 from ..data.limits import check_size
+from ..data.tables import parsing
 from .feature_files import read_array
 
 # %% ../../nbs/10_inputs/30_graph_files.ipynb #1b50969c
@@ -51,16 +53,7 @@ def is_graph_file(path: Path) -> bool:
     return False
 
 # %% ../../nbs/10_inputs/30_graph_files.ipynb #c97346ff
-@contextmanager
-def _reading(path: Path, fix: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except MemoryError as error:
-        raise InputError(f"{path} does not fit into this machine's memory. Keep fewer nodes.") from error
-    except Exception as error:  # a damaged file can raise nearly anything in a parser
-        raise InputError(f"Cannot read {path}: {first_line(error)}. {fix}") from error
+_reading = partial(parsing, unit="nodes")
 
 # %% ../../nbs/10_inputs/30_graph_files.ipynb #d6adbf02
 def read_graph_file(path: Path, whole: bool = False) -> Arrays:
